@@ -1,0 +1,2 @@
+//! Intel Branch Trace Store.
+#![no_std]

@@ -1,0 +1,2 @@
+//! Intel Processor Trace.
+#![no_std]

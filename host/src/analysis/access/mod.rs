@@ -1,0 +1,1 @@
+//! Who touched a watched variable.

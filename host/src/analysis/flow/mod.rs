@@ -1,0 +1,1 @@
+//! Totals, edges and call trees of a decoded trace.

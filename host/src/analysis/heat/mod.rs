@@ -1,0 +1,1 @@
+//! Hits by instruction, struct member and cache line.

@@ -1,0 +1,1 @@
+//! Histograms and call graphs of samples.

@@ -1,0 +1,1 @@
+//! ELF files, symbols, lines, build ids and JIT code.

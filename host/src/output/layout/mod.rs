@@ -1,0 +1,1 @@
+//! Annotated code and struct layouts as text, JSON and CSV.

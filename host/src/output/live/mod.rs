@@ -1,0 +1,1 @@
+//! Counts, watched accesses and machine checks as text, JSON and CSV.

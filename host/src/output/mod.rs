@@ -1,0 +1,19 @@
+//! Results as text, JSON and CSV.
+
+pub mod escape;
+pub mod layout;
+pub mod live;
+pub mod recording;
+pub mod trace;
+
+/// The form of a command's results.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// For people, and for tools that read perf's text
+    #[default]
+    Text,
+    /// One object a line, each with a `type`
+    Json,
+    /// Where the result is a table
+    Csv,
+}

@@ -1,0 +1,1 @@
+//! Packets and instruction flow as text, JSON and CSV.

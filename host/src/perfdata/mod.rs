@@ -1,0 +1,4 @@
+//! The perf.data container.
+
+pub mod read;
+pub mod write;

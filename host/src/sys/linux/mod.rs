@@ -1,0 +1,1 @@
+//! Linux system calls, /proc and /sys.

@@ -1,0 +1,4 @@
+//! PT and BTS data to instruction flow and samples.
+
+pub mod raw;
+pub mod recorded;

@@ -1,0 +1,1 @@
+//! The traces inside a recording.

@@ -1,0 +1,1 @@
+//! DWARF layouts, and the member that an instruction touches.
