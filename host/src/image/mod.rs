@@ -1,1 +1,48 @@
 //! ELF files, symbols, lines, build ids and JIT code.
+//!
+//! There are three ways in. A [`Catalog`] gives an [`Image`] for each thing that a recording
+//! mapped. An [`ImageSet`] is the address space for a raw trace. A [`Binary`] is one file. All are
+//! shared between threads, and read nothing until it is asked for.
+
+mod binary;
+mod build_id;
+mod catalog;
+mod core_file;
+mod demangle;
+mod disassemble;
+pub mod dwarf;
+mod elf;
+mod jit;
+mod kallsyms;
+mod locate;
+mod plt;
+mod problem;
+mod recorded;
+mod resident;
+pub mod running;
+mod search;
+mod set;
+mod symbols;
+
+pub use binary::Binary;
+pub use build_id::BuildId;
+pub use catalog::{Catalog, is_anonymous};
+pub use demangle::{demangle, demangle_with_parameters};
+pub use disassemble::{Disassembler, decode};
+pub use dwarf::{Frame, SourceLine};
+pub use elf::{Elf, Segment};
+pub use jit::is_jit_dump;
+pub use kallsyms::Kallsyms;
+pub use locate::RecordedSystem;
+pub use plt::Import;
+pub use problem::Problem;
+pub use recorded::Image;
+pub use search::Search;
+pub use set::ImageSet;
+pub use symbols::{Binding, Entry, Symbol, SymbolKind, SymbolTable};
+
+const _: () = {
+    const fn is_shared<T: Send + Sync>() {}
+    is_shared::<Catalog>();
+    is_shared::<ImageSet>();
+};

@@ -1,0 +1,111 @@
+//! An ELF file together with its separate debug file.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use super::dwarf::{DebugInfo, Frame, SourceLine};
+use super::plt::{self, Import};
+use super::symbols::{Entry, SymbolTable};
+use super::{Elf, Problem, Search};
+
+/// Symbols, lines and DWARF of one program or library, each read when it is first needed.
+/// Every address here is the linker's.
+#[derive(Debug)]
+pub struct Binary {
+    elf: Elf,
+    /// Its path on the recorded machine.
+    original: PathBuf,
+    search: Arc<Search>,
+    debug_file: OnceLock<Result<Elf, Option<Problem>>>,
+    symbols: OnceLock<SymbolTable>,
+    debug_info: OnceLock<Result<DebugInfo, Problem>>,
+}
+
+impl Binary {
+    /// Opens a file of this machine.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let original = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        Ok(Self::new(Elf::open(path)?, &original, Arc::default()))
+    }
+
+    /// Wraps `elf`, whose path on the recorded machine was `original`.
+    pub fn new(elf: Elf, original: &Path, search: Arc<Search>) -> Self {
+        let (debug_file, symbols, debug_info) = Default::default();
+        Self { elf, original: original.to_owned(), search, debug_file, symbols, debug_info }
+    }
+
+    /// The file that holds the code.
+    pub fn elf(&self) -> &Elf {
+        &self.elf
+    }
+
+    /// The file that holds `section`: the binary itself, or else its debug file if there is one.
+    pub fn holder_of(&self, section: &str) -> &Elf {
+        if self.elf.has_section(section) {
+            return &self.elf;
+        }
+        let found =
+            self.debug_file.get_or_init(|| self.search.debug_file(&self.elf, &self.original));
+        found.as_ref().unwrap_or(&self.elf)
+    }
+
+    /// The defined symbols, thread-local ones included. A name may appear twice.
+    pub fn entries(&self) -> Vec<Entry> {
+        let holder = self.holder_of(".symtab");
+        let mut entries = holder.static_symbols();
+        // A sizeless symbol would be stretched in its second copy, and so win among its aliases.
+        let is_new = |entry: &Entry| entry.size > 0 || !holder.has_section(".symtab");
+        entries.extend(self.elf.dynamic_symbols().into_iter().filter(is_new));
+        entries
+    }
+
+    /// The symbols by address, PLT stubs included.
+    pub fn symbols(&self) -> &SymbolTable {
+        self.symbols.get_or_init(|| {
+            let mut entries = self.entries();
+            entries.extend(plt::stubs(&self.elf, &entries));
+            SymbolTable::new(entries)
+        })
+    }
+
+    /// The words that the loader fills with the addresses of named things.
+    pub fn imports(&self) -> Vec<Import> {
+        plt::imports(&self.elf, self.symbols().entries())
+    }
+
+    /// The DWARF, or why there is none.
+    pub fn debug_info(&self) -> Result<&DebugInfo, &Problem> {
+        let load = || {
+            let holder = self.holder_of(".debug_info");
+            if holder.has_section(".debug_info") {
+                return DebugInfo::load(holder, self.search.rooted(&self.original), &self.search);
+            }
+            let (path, id) = (self.search.rooted(&self.original), self.elf.build_id());
+            Err(self.refused_debug_file().cloned().unwrap_or(Problem::NoDebugInfo { path, id }))
+        };
+        self.debug_info.get_or_init(load).as_ref()
+    }
+
+    fn refused_debug_file(&self) -> Option<&Problem> {
+        self.debug_file.get()?.as_ref().err()?.as_ref()
+    }
+
+    /// The source line of the instruction at `address`, inside whatever was inlined there.
+    pub fn line(&self, address: u64) -> Option<SourceLine<'_>> {
+        self.debug_info().ok()?.line(address)
+    }
+
+    /// The functions inlined at `address`, innermost first, and last the one that holds them.
+    pub fn frames(&self, address: u64) -> Vec<Frame<'_>> {
+        self.debug_info().map_or(Vec::new(), |info| info.frames(address))
+    }
+
+    /// What has gone wrong with the debug information that was asked for so far.
+    pub fn problems(&self) -> Vec<Problem> {
+        match self.debug_info.get() {
+            Some(Ok(info)) => info.problems(),
+            Some(Err(problem)) => vec![problem.clone()],
+            None => self.refused_debug_file().cloned().into_iter().collect(),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The images of one recording.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+use super::locate::{Locator, Origin, RecordedSystem};
+use super::{BuildId, Image, Search};
+use crate::diagnostics::Diagnostics;
+
+/// Hands out one shared [`Image`] for each thing that was mapped. Asking for one opens nothing.
+#[derive(Debug)]
+pub struct Catalog {
+    locator: Arc<Locator>,
+    images: Mutex<FxHashMap<Origin, Arc<Image>>>,
+}
+
+impl Catalog {
+    /// A catalog for a recording made on `system`.
+    pub fn new(search: Search, system: RecordedSystem) -> Self {
+        Self { locator: Arc::new(Locator::new(search, system)), images: Mutex::default() }
+    }
+
+    /// Where files are looked for.
+    pub fn search(&self) -> &Search {
+        &self.locator.search
+    }
+
+    /// What a process mapped as `path`: a file, the vdso, or memory such as `[stack]`.
+    pub fn user(&self, path: &str, id: Option<BuildId>) -> Arc<Image> {
+        let is_file = !path.is_empty() && !path.starts_with('[') && !is_anonymous(path);
+        let path = path.to_owned();
+        self.image(match () {
+            () if path.starts_with("[vdso") => Origin::Vdso { path, id },
+            () if is_file => Origin::File { path, id },
+            () => Origin::Other { path },
+        })
+    }
+
+    /// The kernel. `anchor` is the symbol that ends its map's name (`_text`), with the map's file
+    /// offset, which is that symbol's address.
+    pub fn kernel(&self, id: Option<BuildId>, anchor: Option<(&str, u64)>) -> Arc<Image> {
+        let id = id.or(self.locator.system.kernel_build_id);
+        let anchor =
+            anchor.filter(|&(_, address)| address != 0).map(|(name, at)| (name.to_owned(), at));
+        self.locator.kernel.get_or_init(|| (id, anchor.clone()));
+        self.image(Origin::Kernel { id, anchor })
+    }
+
+    /// The module that was loaded at `start`. `path` is its file, or its name in brackets.
+    pub fn module(&self, path: &str, id: Option<BuildId>, start: u64) -> Arc<Image> {
+        self.image(Origin::Module { path: path.to_owned(), id, start })
+    }
+
+    /// The generated code that /tmp/perf-PID.map names.
+    pub fn perf_map(&self, pid: u32) -> Arc<Image> {
+        self.image(Origin::PerfMap { path: format!("/tmp/perf-{pid}.map") })
+    }
+
+    /// The generated code in a jitdump. Its offsets come from [`Image::jit_offset`].
+    pub fn jit_dump(&self, path: &str) -> Arc<Image> {
+        self.image(Origin::JitDump { path: path.to_owned() })
+    }
+
+    fn images(&self) -> MutexGuard<'_, FxHashMap<Origin, Arc<Image>>> {
+        self.images.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn image(&self, origin: Origin) -> Arc<Image> {
+        let new = |origin: &Origin| {
+            let (origin, locator) = (origin.clone(), self.locator.clone());
+            Arc::new(Image { origin, locator, contents: OnceLock::new() })
+        };
+        self.images().entry(origin).or_insert_with_key(new).clone()
+    }
+
+    /// Names each file that was needed, found and refused: another build, or a damaged one.
+    pub fn report_refusals(&self, diagnostics: &Diagnostics) {
+        let refusals: Vec<_> = self.images().values().flat_map(|image| image.refusals()).collect();
+        let messages: BTreeSet<_> = refusals.iter().map(ToString::to_string).collect();
+        messages.into_iter().for_each(|message| diagnostics.gap(message));
+    }
+}
+
+/// Whether a map of this name has no file behind it. Code there is named by a perf map.
+pub fn is_anonymous(path: &str) -> bool {
+    const PREFIXES: [&str; 7] =
+        ["//anon", "/dev/zero", "/anon_hugepage", "[stack", "[heap]", "[anon", "/SYSV"];
+    PREFIXES.iter().any(|prefix| path.starts_with(prefix))
+}

@@ -1,0 +1,355 @@
+//! One ELF file: its segments, sections and symbols.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use object::elf;
+use object::read::elf::{ElfFile, FileHeader};
+use object::{
+    Architecture, CompressionFormat, Object, ObjectKind, ObjectSection, ObjectSegment,
+    ObjectSymbol, RelocationKind, RelocationTarget, SectionFlags, SegmentFlags, SymbolFlags,
+};
+
+use super::symbols::{Binding, Entry, SymbolKind};
+use super::{BuildId, resident};
+
+/// No real section shrinks further than this; a larger claim is refused before it is allocated.
+const GREATEST_COMPRESSION: u64 = 1100;
+
+pub(super) type Section<'a> = object::Section<'static, 'a>;
+pub(super) type RawSymbol<'a> = object::Symbol<'static, 'a>;
+
+/// A part of the file that is loaded into memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    /// Where the linker put it.
+    pub address: u64,
+    /// Where it starts in the file.
+    pub offset: u64,
+    /// Its size in memory.
+    pub size: u64,
+    /// What the file holds of it.
+    pub bytes: &'static [u8],
+    /// Whether it is code.
+    pub is_executable: bool,
+}
+
+/// A parsed ELF file. Addresses are the linker's; an object file's sections are laid out from 0.
+#[derive(Debug)]
+pub struct Elf {
+    path: PathBuf,
+    bytes: &'static [u8],
+    pub(super) file: object::File<'static>,
+    segments: Vec<Segment>,
+    /// By section index. Empty unless this is an object file.
+    placements: Vec<u64>,
+}
+
+impl Elf {
+    /// Opens the file at `path`.
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::parse(path, resident::file(path)?)
+    }
+
+    /// Reads `bytes`; `path` names them in messages.
+    pub fn parse(path: &Path, bytes: &'static [u8]) -> Result<Self> {
+        ensure!(!bytes.is_empty(), "{} is empty", path.display());
+        ensure!(bytes.starts_with(&elf::ELFMAG), "{} is not an ELF file", path.display());
+        let file = object::File::parse(bytes)
+            .map_err(|cause| anyhow!("{} is damaged or cut short ({cause})", path.display()))?;
+        let mut this =
+            Self { path: path.to_owned(), bytes, file, segments: vec![], placements: vec![] };
+        if this.file.kind() == ObjectKind::Relocatable {
+            this.place_sections();
+        } else {
+            this.read_segments();
+        }
+        Ok(this)
+    }
+
+    fn read_segments(&mut self) {
+        let is_debug_only = self.is_debug_only();
+        let mut next_offset = 0u64;
+        for segment in self.file.segments() {
+            let (mut offset, length) = segment.file_range();
+            if is_debug_only {
+                // A debug file forgets the offsets. Linkers pack segments as tightly as paging allows.
+                let padding = segment.address().wrapping_sub(next_offset) % segment.align().max(1);
+                offset = next_offset.saturating_add(padding);
+                next_offset = offset.saturating_add(segment.size());
+            }
+            let is_executable = matches!(segment.flags(), SegmentFlags::Elf { p_flags } if p_flags & elf::PF_X != 0);
+            let bytes = if is_debug_only { &[] } else { clip(self.bytes, offset, length) };
+            let (address, size) = (segment.address(), segment.size());
+            self.segments.push(Segment { address, offset, size, bytes, is_executable });
+        }
+    }
+
+    /// Follows the kernel's module loader: `.text`, the other lasting code, then the rest.
+    fn place_sections(&mut self) {
+        let mut loaded: Vec<_> =
+            self.file.sections().filter(|s| has_flag(s, elf::SHF_ALLOC)).collect();
+        loaded.sort_by_key(|section| {
+            let name = section.name().unwrap_or_default();
+            (name != ".text", name.starts_with(".init") || !has_flag(section, elf::SHF_EXECINSTR))
+        });
+        self.placements = vec![0; self.file.sections().count() + 1];
+        let mut next = 0u64;
+        for section in loaded {
+            let address = next.checked_next_multiple_of(section.align().max(1)).unwrap_or(next);
+            let (size, bytes) = (section.size(), section.data().unwrap_or_default());
+            let is_executable = has_flag(&section, elf::SHF_EXECINSTR);
+            self.placements[section.index().0] = address;
+            self.segments.push(Segment { address, offset: address, size, bytes, is_executable });
+            next = address.saturating_add(size);
+        }
+    }
+
+    /// Where the file was found.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &'static [u8] {
+        self.bytes
+    }
+
+    /// Executable, shared object, object file or core.
+    pub fn kind(&self) -> ObjectKind {
+        self.file.kind()
+    }
+
+    /// The processor that the code is for.
+    pub fn architecture(&self) -> Architecture {
+        self.file.architecture()
+    }
+
+    /// 32 or 64 for x86 code, and `None` for any other.
+    pub fn x86_bits(&self) -> Option<u32> {
+        match self.architecture() {
+            Architecture::X86_64 | Architecture::X86_64_X32 => Some(64),
+            Architecture::I386 => Some(32),
+            _ => None,
+        }
+    }
+
+    /// The address of the first instruction.
+    pub fn entry(&self) -> u64 {
+        self.file.entry()
+    }
+
+    /// The linker's id for this build.
+    pub fn build_id(&self) -> Option<BuildId> {
+        BuildId::new(self.file.build_id().ok()??)
+    }
+
+    /// What is loaded into memory.
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    /// The size of the thread-local block, rounded up to its alignment.
+    pub fn thread_local_size(&self) -> Option<u64> {
+        fn size<H: FileHeader>(file: &ElfFile<'_, H>) -> Option<u64> {
+            use object::read::elf::ProgramHeader;
+            let endian = file.endian();
+            let block =
+                file.elf_program_headers().iter().find(|h| h.p_type(endian) == elf::PT_TLS)?;
+            let (size, align): (u64, u64) =
+                (block.p_memsz(endian).into(), block.p_align(endian).into());
+            size.checked_next_multiple_of(align.max(1))
+        }
+        match &self.file {
+            object::File::Elf32(file) => size(file),
+            object::File::Elf64(file) => size(file),
+            _ => None,
+        }
+    }
+
+    /// The address at which the byte at `offset` is loaded.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let within = |length: fn(&Segment) -> u64| {
+            let found = self.segments.iter().find(|s| offset.wrapping_sub(s.offset) < length(s))?;
+            Some(found.address.wrapping_add(offset.wrapping_sub(found.offset)))
+        };
+        within(|segment| segment.bytes.len() as u64).or_else(|| within(|segment| segment.size))
+    }
+
+    /// The inverse of [`address_of`](Self::address_of).
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        let segment = self.segment_at(address)?;
+        Some(segment.offset.wrapping_add(address.wrapping_sub(segment.address)))
+    }
+
+    /// The segment that holds `address`.
+    pub fn segment_at(&self, address: u64) -> Option<&Segment> {
+        self.segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> &'static [u8] {
+        self.segment_at(address)
+            .map_or(&[], |segment| clip(segment.bytes, address.wrapping_sub(segment.address), !0))
+    }
+
+    /// Whether this is a separate debug file, which has no code.
+    pub fn is_debug_only(&self) -> bool {
+        self.file.section_by_name(".text").is_some_and(|text| text.file_range().is_none())
+    }
+
+    /// Whether the file holds some bytes of this section.
+    pub fn has_section(&self, name: &str) -> bool {
+        self.find_section(name).and_then(|section| section.file_range()).is_some_and(|r| r.1 > 0)
+    }
+
+    /// The addresses that a section takes.
+    pub fn section_range(&self, name: &str) -> Option<std::ops::Range<u64>> {
+        self.file.section_by_name(name).map(|section| self.range_of(&section))
+    }
+
+    fn range_of(&self, section: &Section<'_>) -> std::ops::Range<u64> {
+        let start = self.placements.get(section.index().0).copied().unwrap_or(section.address());
+        start..start.saturating_add(section.size())
+    }
+
+    fn find_section(&self, name: &str) -> Option<Section<'_>> {
+        let old_name = || format!(".z{}", name.trim_start_matches('.'));
+        self.file.section_by_name(name).or_else(|| self.file.section_by_name(&old_name()))
+    }
+
+    /// A section's contents, decompressed and relocated. Empty if there is no such section.
+    pub fn section(&self, name: &str) -> Result<&'static [u8]> {
+        let Some(section) = self.find_section(name) else { return Ok(&[]) };
+        self.contents(&section)
+            .with_context(|| format!("{name} in {} is damaged", self.path.display()))
+    }
+
+    /// Every section of this name: a split DWARF file has one for each type unit.
+    pub fn sections_named(&self, name: &str) -> impl Iterator<Item = &'static [u8]> {
+        let named = self.file.sections().filter(move |section| section.name() == Ok(name));
+        named.filter_map(|section| self.contents(&section).ok())
+    }
+
+    fn contents(&self, section: &Section<'_>) -> Result<&'static [u8]> {
+        let stored = section.compressed_data()?;
+        let is_linked = self.placements.is_empty();
+        if stored.data.is_empty() || (stored.format == CompressionFormat::None && is_linked) {
+            return Ok(stored.data);
+        }
+        let (size, most) =
+            (stored.uncompressed_size, stored.data.len() as u64 * GREATEST_COMPRESSION);
+        ensure!(size <= most, "it claims to expand to {size} bytes");
+        resident::derived(stored.data, || {
+            let mut bytes = stored.decompress()?.into_owned();
+            if !is_linked {
+                self.relocate(section, &mut bytes);
+            }
+            Ok(bytes)
+        })
+    }
+
+    /// Applies the absolute relocations, which are all that DWARF needs.
+    fn relocate(&self, section: &Section<'_>, bytes: &mut [u8]) {
+        let is_little = self.file.is_little_endian();
+        for (at, relocation) in section.relocations() {
+            let RelocationTarget::Symbol(index) = relocation.target() else { continue };
+            let width = usize::from(relocation.size() / 8).min(8);
+            let place = bytes.get_mut(at as usize..).and_then(|rest| rest.get_mut(..width));
+            let (RelocationKind::Absolute, Ok(symbol), Some(place)) =
+                (relocation.kind(), self.file.symbol_by_index(index), place)
+            else {
+                continue;
+            };
+            if !is_little {
+                place.reverse();
+            }
+            let mut implicit = [0; 8];
+            if relocation.has_implicit_addend() {
+                implicit[..width].copy_from_slice(place);
+            }
+            let value = self.symbol_address(&symbol).wrapping_add_signed(relocation.addend());
+            place.copy_from_slice(
+                &value.wrapping_add(u64::from_le_bytes(implicit)).to_le_bytes()[..width],
+            );
+            if !is_little {
+                place.reverse();
+            }
+        }
+    }
+
+    fn symbol_address(&self, symbol: &RawSymbol<'_>) -> u64 {
+        let base = symbol.section_index().and_then(|index| self.placements.get(index.0));
+        symbol.address().wrapping_add(base.copied().unwrap_or(0))
+    }
+
+    /// The defined symbols of `.symtab`.
+    pub fn static_symbols(&self) -> Vec<Entry> {
+        self.entries(self.file.symbols())
+    }
+
+    /// The defined symbols of `.dynsym`.
+    pub fn dynamic_symbols(&self) -> Vec<Entry> {
+        self.entries(self.file.dynamic_symbols())
+    }
+
+    fn entries<'a>(&'a self, symbols: impl Iterator<Item = RawSymbol<'a>>) -> Vec<Entry> {
+        let homes: Vec<_> = self.file.sections().map(|section| self.home(&section)).collect();
+        let entry = |symbol: RawSymbol<'a>| {
+            // Section 0 is the null section, which `sections` leaves out.
+            self.entry_for(&symbol, homes.get(symbol.section_index()?.0.checked_sub(1)?)?.as_ref()?)
+        };
+        symbols.filter_map(entry).collect()
+    }
+
+    fn home(&self, section: &Section<'_>) -> Option<Home> {
+        let name = section.name().unwrap_or_default();
+        has_flag(section, elf::SHF_ALLOC).then(|| Home {
+            end: self.range_of(section).end,
+            is_code: has_flag(section, elf::SHF_EXECINSTR),
+            takes_labels: name.contains("text") || name.contains("data"),
+        })
+    }
+
+    fn entry_for(&self, symbol: &RawSymbol<'_>, home: &Home) -> Option<Entry> {
+        let SymbolFlags::Elf { st_info, st_other } = symbol.flags() else { return None };
+        let name = symbol.name_bytes().ok().filter(|name| !name.is_empty())?;
+        let is_hidden = matches!(st_other & 3, elf::STV_HIDDEN | elf::STV_INTERNAL);
+        // Arm and RISC-V mark the starts of code and data with labels such as `$x`.
+        let is_label = home.takes_labels && !is_hidden && name[0] != b'$';
+        let kind = match st_info & 0xf {
+            elf::STT_FUNC => SymbolKind::Code,
+            elf::STT_GNU_IFUNC => SymbolKind::Resolver,
+            elf::STT_OBJECT => SymbolKind::Data,
+            elf::STT_TLS => SymbolKind::ThreadLocal,
+            elf::STT_NOTYPE if is_label && home.is_code => SymbolKind::Code,
+            elf::STT_NOTYPE if is_label => SymbolKind::Data,
+            _ => return None,
+        };
+        let binding = match st_info >> 4 {
+            elf::STB_WEAK => Binding::Weak,
+            elf::STB_GLOBAL => Binding::Global,
+            _ => Binding::Local,
+        };
+        let thumb_bit = kind == SymbolKind::Code && self.architecture() == Architecture::Arm;
+        let start = self.symbol_address(symbol) & !u64::from(thumb_bit);
+        Some(Entry { name, start, size: symbol.size(), limit: home.end, binding, kind })
+    }
+}
+
+/// What a symbol needs to know of its section.
+struct Home {
+    end: u64,
+    is_code: bool,
+    takes_labels: bool,
+}
+
+fn has_flag(section: &Section<'_>, flag: u32) -> bool {
+    matches!(section.flags(), SectionFlags::Elf { sh_flags } if sh_flags & u64::from(flag) != 0)
+}
+
+/// As much of `length` bytes from `offset` as there is.
+pub(super) fn clip(bytes: &[u8], offset: u64, length: u64) -> &[u8] {
+    let rest = usize::try_from(offset).ok().and_then(|at| bytes.get(at..)).unwrap_or_default();
+    &rest[..length.min(rest.len() as u64) as usize]
+}

@@ -1,0 +1,185 @@
+//! Code that a runtime generated: perf maps, which name it, and jitdumps, which also hold it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use gimli::{EndianSlice, Reader, RunTimeEndian};
+use rustc_hash::FxHashMap;
+
+use super::dwarf::{Slice, SourceLine};
+use super::kallsyms::{hex_field, lines};
+use super::resident;
+use super::symbols::{Binding, Entry, SymbolKind, SymbolTable};
+
+const LOAD: u32 = 0;
+const MOVE: u32 = 1;
+const DEBUG_INFO: u32 = 2;
+const RECORD_HEADER: usize = 16;
+
+fn function(name: &'static [u8], start: u64, size: u64) -> Entry {
+    Entry { name, start, size, limit: start, binding: Binding::Global, kind: SymbolKind::Code }
+}
+
+/// Reads a perf-PID.map. It has no times, so of two lines for one address the later wins.
+pub fn read_perf_map(path: &Path) -> Result<SymbolTable> {
+    let parse = |line| {
+        let (start, rest) = hex_field(line)?;
+        let (size, name) = hex_field(rest)?;
+        Some((start, function(name, start, size)))
+    };
+    let latest: BTreeMap<_, _> = lines(resident::file(path)?).filter_map(parse).collect();
+    Ok(SymbolTable::new(latest.into_values().collect()))
+}
+
+/// Whether a runtime maps a file of this name to announce its jitdump.
+pub fn is_jit_dump(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let middle = name.strip_prefix("jit-").and_then(|rest| rest.strip_suffix(".dump"));
+    middle.is_some_and(|middle| middle.starts_with(|first: char| first.is_ascii_digit()))
+}
+
+/// A function's stay at one address.
+#[derive(Clone, Copy, Debug)]
+struct Placement {
+    address: u64,
+    size: u64,
+    time: u64,
+    offset: u64,
+    /// The greatest end address of this placement and those before it.
+    reach: u64,
+}
+
+/// A jitdump. Addresses are reused, so code is known by its offset in the dump instead.
+#[derive(Debug, Default)]
+pub struct JitDump {
+    bytes: &'static [u8],
+    symbols: SymbolTable,
+    placements: Vec<Placement>,
+    lines: Vec<(u64, SourceLine<'static>)>,
+    /// The offset at which reading stopped, if that was before the end.
+    pub damaged_at: Option<usize>,
+}
+
+/// What one record leaves for later ones.
+#[derive(Default)]
+struct Pending {
+    functions: Vec<Entry>,
+    offsets_by_index: FxHashMap<u64, u64>,
+    lines_by_address: FxHashMap<u64, Vec<(u64, SourceLine<'static>)>>,
+}
+
+impl JitDump {
+    /// Reads every whole record of the file.
+    pub fn open(path: &Path) -> Result<Self> {
+        let bytes = resident::file(path)?;
+        let endian = match bytes.first_chunk::<40>() {
+            Some([b'D', b'T', b'i', b'J', ..]) => RunTimeEndian::Little,
+            Some([b'J', b'i', b'T', b'D', ..]) => RunTimeEndian::Big,
+            _ => bail!("{} is not a jitdump", path.display()),
+        };
+        let mut dump = Self { bytes, ..Self::default() };
+        let mut pending = Pending::default();
+        let mut at = EndianSlice::new(&bytes[8..], endian).read_u32()?.max(40) as usize;
+        // Runtimes that map the file leave zeros after the last record.
+        while bytes.get(at..).is_some_and(|rest| rest.iter().take(RECORD_HEADER).any(|&b| b != 0)) {
+            match dump.read_record(EndianSlice::new(&bytes[at..], endian), &mut pending) {
+                Ok(size) => at += size,
+                Err(_) => {
+                    dump.damaged_at = Some(at);
+                    break;
+                }
+            }
+        }
+        dump.symbols = SymbolTable::new(pending.functions);
+        dump.lines.sort_by_key(|&(offset, _)| offset);
+        dump.placements.sort_by_key(|placement| placement.address);
+        let mut reach = 0;
+        for placement in &mut dump.placements {
+            reach = placement.address.saturating_add(placement.size).max(reach);
+            placement.reach = reach;
+        }
+        Ok(dump)
+    }
+
+    fn read_record(&mut self, mut input: Slice, pending: &mut Pending) -> gimli::Result<usize> {
+        let (kind, size, time) = (input.read_u32()?, input.read_u32()? as usize, input.read_u64()?);
+        let mut body =
+            input.split(size.checked_sub(RECORD_HEADER).ok_or(gimli::Error::BadLength)?)?;
+        match kind {
+            LOAD => {
+                body.skip(16)?;
+                let (address, size, index) = (body.read_u64()?, body.read_u64()?, body.read_u64()?);
+                let name = body.read_null_terminated_slice()?.slice();
+                let offset = (body.split(size as usize)?.as_ptr().addr()
+                    - self.bytes.as_ptr().addr()) as u64;
+                pending.functions.push(function(name, offset, size));
+                pending.offsets_by_index.insert(index, offset);
+                self.placements.push(Placement { address, size, time, offset, reach: 0 });
+                let lines = pending.lines_by_address.remove(&address).unwrap_or_default();
+                let inside = lines.into_iter().filter(|&(distance, _)| distance < size);
+                self.lines.extend(inside.map(|(distance, line)| (offset + distance, line)));
+            }
+            MOVE => {
+                body.skip(24)?;
+                let (address, size, index) = (body.read_u64()?, body.read_u64()?, body.read_u64()?);
+                if let Some(&offset) = pending.offsets_by_index.get(&index) {
+                    self.placements.push(Placement { address, size, time, offset, reach: 0 });
+                }
+            }
+            DEBUG_INFO => {
+                let start = body.read_u64()?;
+                pending.lines_by_address.insert(start, read_lines(body, start)?);
+            }
+            _ => {}
+        }
+        Ok(size)
+    }
+
+    /// Where the dump holds the code that lay at `address` at `time`. Before the first load there,
+    /// which means that the two clocks differ, that load is taken.
+    pub fn offset(&self, address: u64, time: Option<u64>) -> Option<u64> {
+        let past = self.placements.partition_point(|placement| placement.address <= address);
+        let near = self.placements[..past].iter().rev().take_while(|place| place.reach > address);
+        let holders = near.filter(|placement| address - placement.address < placement.size);
+        let time = time.unwrap_or(u64::MAX);
+        let best = holders
+            .min_by_key(|placement| (placement.time > time, placement.time.abs_diff(time)))?;
+        best.offset.checked_add(address - best.address)
+    }
+
+    /// The functions, by offset.
+    pub fn symbols(&self) -> &SymbolTable {
+        &self.symbols
+    }
+
+    /// The code from `offset` to the end of its function.
+    pub fn code(&self, offset: u64) -> &'static [u8] {
+        let function = self.symbols.find(offset);
+        function.map_or(&[], |function| super::elf::clip(self.bytes, offset, function.end - offset))
+    }
+
+    /// The source line of the code at `offset`.
+    pub fn line(&self, offset: u64) -> Option<SourceLine<'static>> {
+        let (start, line) =
+            *self.lines[..self.lines.partition_point(|row| row.0 <= offset)].last()?;
+        (start >= self.symbols.find(offset)?.start).then_some(line)
+    }
+}
+
+/// Lines by their distance from `start`.
+fn read_lines(mut body: Slice, start: u64) -> gimli::Result<Vec<(u64, SourceLine<'static>)>> {
+    const SAME_FILE: &[u8] = &[0xff];
+    let mut lines = Vec::new();
+    let mut file = "";
+    for _ in 0..body.read_u64()? {
+        let (address, line, _discriminator) =
+            (body.read_u64()?, body.read_u32()?, body.read_u32()?);
+        let name = body.read_null_terminated_slice()?.slice();
+        if name != SAME_FILE {
+            file = str::from_utf8(name).unwrap_or("?");
+        }
+        lines.push((address.wrapping_sub(start), SourceLine { file, line }));
+    }
+    Ok(lines)
+}

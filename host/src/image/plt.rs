@@ -1,0 +1,117 @@
+//! Names for the stubs through which a file calls other files.
+
+use object::{
+    Architecture, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationFlags,
+    RelocationTarget, elf,
+};
+use rustc_hash::FxHashMap;
+
+use super::Elf;
+use super::symbols::{Binding, Entry, SymbolKind};
+
+/// A word that the loader fills with the address of something named.
+#[derive(Clone, Copy, Debug)]
+pub struct Import {
+    /// The address of the word.
+    pub slot: u64,
+    /// The mangled name.
+    pub name: &'static [u8],
+    /// Whether the word belongs to a stub in `.plt`.
+    pub is_jump_slot: bool,
+}
+
+/// The imports in the file's order. `symbols` name the resolvers of indirect functions.
+pub fn imports(file: &Elf, symbols: &[Entry]) -> Vec<Import> {
+    let mut resolvers = FxHashMap::default();
+    for entry in symbols.iter().filter(|entry| entry.kind == SymbolKind::Resolver) {
+        let best: &mut &Entry = resolvers.entry(entry.start).or_insert(entry);
+        *best = std::cmp::min_by_key(*best, entry, |entry| entry.name.len());
+    }
+    let table = file.file.dynamic_symbol_table();
+    let import = |(slot, relocation): (u64, object::Relocation)| {
+        let RelocationFlags::Elf { r_type } = relocation.flags() else { return None };
+        let (is_jump_slot, is_indirect) = match (file.architecture(), r_type) {
+            (Architecture::X86_64 | Architecture::X86_64_X32, elf::R_X86_64_JUMP_SLOT)
+            | (Architecture::I386, elf::R_386_JMP_SLOT)
+            | (Architecture::Aarch64, elf::R_AARCH64_JUMP_SLOT)
+            | (Architecture::Arm, elf::R_ARM_JUMP_SLOT)
+            | (Architecture::Riscv64, elf::R_RISCV_JUMP_SLOT) => (true, false),
+            (Architecture::X86_64, elf::R_X86_64_IRELATIVE) => (true, true),
+            _ => (false, false),
+        };
+        let name = match relocation.target() {
+            RelocationTarget::Symbol(index) => {
+                table.as_ref()?.symbol_by_index(index).ok()?.name_bytes().ok()?
+            }
+            _ if is_indirect => {
+                resolvers.get(&(relocation.addend() as u64)).map_or(&[][..], |e| e.name)
+            }
+            _ => return None,
+        };
+        Some(Import { slot, name, is_jump_slot })
+    };
+    file.file.dynamic_relocations().into_iter().flatten().filter_map(import).collect()
+}
+
+/// A symbol for each stub.
+pub fn stubs(file: &Elf, symbols: &[Entry]) -> Vec<Entry> {
+    let imports = imports(file, symbols);
+    match file.architecture() {
+        Architecture::Aarch64 | Architecture::Riscv64 => stubs_in_order(file, &imports, 32, 16),
+        Architecture::Arm => stubs_in_order(file, &imports, 20, 12),
+        _ if file.x86_bits().is_some() => x86_stubs(file, &imports),
+        _ => Vec::new(),
+    }
+}
+
+fn stub(name: &'static [u8], start: u64, size: u64) -> Entry {
+    Entry { name, start, size, limit: u64::MAX, binding: Binding::Global, kind: SymbolKind::Plt }
+}
+
+fn stubs_in_order(file: &Elf, imports: &[Import], header: u64, size: u64) -> Vec<Entry> {
+    let section = file.section_range(".plt").unwrap_or_default();
+    let starts = (section.start.saturating_add(header)..section.end).step_by(size as usize);
+    let jumps = imports.iter().filter(|import| import.is_jump_slot);
+    jumps.zip(starts).map(|(import, start)| stub(import.name, start, size)).collect()
+}
+
+/// Linkers differ in the order and shape of x86 stubs, so each is read to see where it jumps.
+fn x86_stubs(file: &Elf, imports: &[Import]) -> Vec<Entry> {
+    const ENDBR: [u8; 3] = [0xf3, 0x0f, 0x1e];
+    let by_slot: FxHashMap<_, _> =
+        imports.iter().map(|import| (import.slot, import.name)).collect();
+    let jumps: Vec<_> = imports.iter().filter(|import| import.is_jump_slot).collect();
+    let is_64 = file.x86_bits() == Some(64);
+    let table =
+        file.section_range(".got.plt").or_else(|| file.section_range(".got")).unwrap_or_default();
+    let target = |code: &[u8], start: u64| {
+        let mut at = if code.starts_with(&ENDBR) { 4 } else { 0 };
+        at += usize::from(code.get(at) == Some(&0xf2));
+        let operand =
+            |at: usize| Some(i64::from(i32::from_le_bytes(*code.get(at..)?.first_chunk()?)));
+        let base = match code.get(at..)? {
+            [0xff, 0x25, ..] if is_64 => start.wrapping_add(at as u64 + 6),
+            [0xff, 0x25, ..] => 0,
+            [0xff, 0xa3, ..] => table.start,
+            // With branch tracking, the half in `.plt` only pushes its relocation's number.
+            [0x68, ..] => {
+                let number = operand(at + 1)? as usize / if is_64 { 1 } else { 8 };
+                return jumps.get(number).map(|import| import.name);
+            }
+            _ => return None,
+        };
+        by_slot.get(&base.wrapping_add_signed(operand(at + 2)?)).copied()
+    };
+    let mut stubs = Vec::new();
+    for name in [".plt", ".plt.sec", ".plt.got", ".iplt"] {
+        let Some(section) = file.file.section_by_name(name) else { continue };
+        let bytes = section.data().unwrap_or_default();
+        let is_short = bytes.starts_with(&[0xff]) && bytes.get(6..8) == Some(&[0x66, 0x90]);
+        let size = if is_short { 8 } else { 16 };
+        for (number, code) in bytes.chunks(size).enumerate() {
+            let start = section.address().wrapping_add((number * size) as u64);
+            stubs.extend(target(code, start).map(|name| stub(name, start, size as u64)));
+        }
+    }
+    stubs
+}

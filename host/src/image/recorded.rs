@@ -1,0 +1,183 @@
+//! One thing that a recorded process had mapped, whatever kind of file describes it.
+
+use std::sync::{Arc, OnceLock};
+
+use super::dwarf::{Frame, SourceLine};
+use super::elf::clip;
+use super::jit::JitDump;
+use super::kallsyms::Kallsyms;
+use super::locate::{Locator, Origin};
+use super::symbols::{Symbol, SymbolTable};
+use super::{Binary, BuildId, Elf, Problem};
+
+/// What was found for an image.
+#[derive(Debug, Default)]
+pub(super) struct Contents {
+    pub source: Source,
+    /// The kernel's memory as `perf record --kcore` saved it, and the address of offset 0 in it.
+    pub kcore: Option<(Arc<Elf>, u64)>,
+    pub problem: Option<Problem>,
+}
+
+/// A `shift` is added to an offset to give an address in the source.
+#[derive(Debug, Default)]
+pub(super) enum Source {
+    #[default]
+    Nothing,
+    File(Box<Binary>),
+    Kernel {
+        binary: Box<Binary>,
+        shift: u64,
+    },
+    Kallsyms {
+        list: Arc<Kallsyms>,
+        module: Option<String>,
+        shift: u64,
+    },
+    PerfMap(SymbolTable),
+    JitDump(JitDump),
+}
+
+/// A program, library, kernel, module or body of generated code. Nothing is opened until the first
+/// question, and every question takes an *offset*, which [`Image::offset`] makes from an address.
+#[derive(Debug)]
+pub struct Image {
+    pub(super) origin: Origin,
+    pub(super) locator: Arc<Locator>,
+    pub(super) contents: OnceLock<Contents>,
+}
+
+impl Image {
+    fn contents(&self) -> &Contents {
+        self.contents.get_or_init(|| self.locator.load(&self.origin))
+    }
+
+    /// Its name in the recording; for generated code, the path of the perf map or jitdump.
+    pub fn path(&self) -> &str {
+        self.origin.path()
+    }
+
+    /// The build id that the recording gives it.
+    pub fn build_id(&self) -> Option<BuildId> {
+        self.origin.build_id()
+    }
+
+    /// Whether it is the kernel or a module.
+    pub fn is_kernel(&self) -> bool {
+        matches!(self.origin, Origin::Kernel { .. } | Origin::Module { .. })
+    }
+
+    /// The offset of `address` in a map that begins at `start` with `file_offset`. It is the
+    /// number that perf prints in call chains: the address itself for the kernel and generated
+    /// code, and otherwise the place in the file. This opens nothing.
+    pub fn offset(&self, address: u64, start: u64, file_offset: u64) -> u64 {
+        match self.origin {
+            Origin::File { .. } => address.wrapping_sub(start).wrapping_add(file_offset),
+            Origin::Vdso { .. } | Origin::Module { .. } => address.wrapping_sub(start),
+            _ => address,
+        }
+    }
+
+    /// For a jitdump: the offset of the code that lay at `address` at `time`.
+    pub fn jit_offset(&self, address: u64, time: Option<u64>) -> Option<u64> {
+        let Source::JitDump(dump) = &self.contents().source else { return None };
+        dump.offset(address, time)
+    }
+
+    /// The ELF file, if one was found.
+    pub fn binary(&self) -> Option<&Binary> {
+        match &self.contents().source {
+            Source::File(binary) | Source::Kernel { binary, .. } => Some(binary),
+            _ => None,
+        }
+    }
+
+    /// The address that [`binary`](Self::binary) and [`symbols`](Self::symbols) use for `offset`.
+    pub fn address(&self, offset: u64) -> Option<u64> {
+        match &self.contents().source {
+            Source::Nothing => None,
+            Source::File(binary) => binary.elf().address_of(offset),
+            Source::Kernel { shift, .. } | Source::Kallsyms { shift, .. } => {
+                Some(offset.wrapping_add(*shift))
+            }
+            Source::PerfMap(_) | Source::JitDump(_) => Some(offset),
+        }
+    }
+
+    /// All its symbols, by [`address`](Self::address).
+    pub fn symbols(&self) -> Option<&SymbolTable> {
+        match &self.contents().source {
+            Source::Nothing => None,
+            Source::File(binary) | Source::Kernel { binary, .. } => Some(binary.symbols()),
+            Source::Kallsyms { list, module: None, .. } => Some(list.kernel()),
+            Source::Kallsyms { list, module: Some(name), .. } => list.module(name),
+            Source::PerfMap(table) => Some(table),
+            Source::JitDump(dump) => Some(dump.symbols()),
+        }
+    }
+
+    /// The symbol that holds `offset`. Its `start` and `end` are offsets too.
+    pub fn symbol(&self, offset: u64) -> Option<Symbol<'_>> {
+        let address = self.address(offset)?;
+        Some(self.symbols()?.find(address)?.moved(offset.wrapping_sub(address)))
+    }
+
+    /// The bytes from `offset` on, as far as they run unbroken. Empty if they are not known:
+    /// [`code_problem`](Self::code_problem) says why.
+    pub fn code(&self, offset: u64) -> &'static [u8] {
+        let contents = self.contents();
+        let saved =
+            contents.kcore.as_ref().map(|(core, base)| core.bytes_at(offset.wrapping_add(*base)));
+        saved.filter(|bytes| !bytes.is_empty()).unwrap_or_else(|| match &contents.source {
+            Source::File(binary) if !binary.elf().is_debug_only() => {
+                clip(binary.elf().bytes(), offset, u64::MAX)
+            }
+            Source::Kernel { binary, shift } => binary.elf().bytes_at(offset.wrapping_add(*shift)),
+            Source::JitDump(dump) => dump.code(offset),
+            _ => &[],
+        })
+    }
+
+    /// The source line of the instruction at `offset`.
+    pub fn line(&self, offset: u64) -> Option<SourceLine<'_>> {
+        match &self.contents().source {
+            Source::JitDump(dump) => dump.line(offset),
+            _ => self.binary()?.line(self.address(offset)?),
+        }
+    }
+
+    /// The functions inlined at `offset`, innermost first, and last the one that holds them.
+    /// Empty without debug information.
+    pub fn frames(&self, offset: u64) -> Vec<Frame<'_>> {
+        let place = self.binary().zip(self.address(offset));
+        place.map_or(Vec::new(), |(binary, address)| binary.frames(address))
+    }
+
+    /// Why its symbols are missing, or what was refused on the way to them.
+    pub fn problem(&self) -> Option<&Problem> {
+        self.contents().problem.as_ref()
+    }
+
+    /// Why [`code`](Self::code) came back empty, and how to supply the code.
+    pub fn code_problem(&self) -> Problem {
+        match (&self.origin, self.problem(), self.binary().map(Binary::elf)) {
+            (Origin::PerfMap { .. }, ..) => Problem::NoJitCode,
+            (_, Some(problem), _) if problem.is_refusal() || !self.is_kernel() => problem.clone(),
+            (.., Some(file)) if file.is_debug_only() => {
+                Problem::OnlyDebugFile { path: file.path().to_owned() }
+            }
+            (Origin::Kernel { .. }, ..) => Problem::NoKernelCode,
+            (Origin::Module { path, id, .. }, _, None) => {
+                Problem::Missing { path: path.into(), id: *id }
+            }
+            _ => Problem::Unreadable(format!("{} has no code at that place", self.path())),
+        }
+    }
+
+    /// What has been refused so far. This opens nothing.
+    pub(super) fn refusals(&self) -> Vec<Problem> {
+        let Some(contents) = self.contents.get() else { return Vec::new() };
+        let debug = self.binary().map(Binary::problems).unwrap_or_default();
+        contents.problem.iter().cloned().chain(debug).filter(Problem::is_refusal).collect()
+    }
+}
