@@ -18,10 +18,14 @@ pub trait Memory {
     /// rest. Zero means that nothing is known at `address`.
     fn read(&mut self, space: Space, address: u64, buffer: &mut [u8]) -> usize;
 
-    /// Whether [`read`](Self::read) depends on its `space`. If not, a decoder keeps what it has
-    /// learnt about the code when the address space changes.
-    fn has_spaces(&self) -> bool {
-        false
+    /// Names the code that `space` holds now: the same number must always mean the same bytes.
+    ///
+    /// A decoder files what it has learnt about the code under this number, and asks for it at the
+    /// start of each chunk and whenever the address space changes. Give another number for each
+    /// process, and a new one after code has been loaded or patched.
+    fn version(&self, space: Space) -> u32 {
+        let _ = space;
+        0
     }
 }
 
@@ -30,8 +34,8 @@ impl<M: Memory + ?Sized> Memory for &mut M {
         (**self).read(space, address, buffer)
     }
 
-    fn has_spaces(&self) -> bool {
-        (**self).has_spaces()
+    fn version(&self, space: Space) -> u32 {
+        (**self).version(space)
     }
 }
 

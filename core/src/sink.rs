@@ -1,0 +1,41 @@
+//! Where a decoder delivers a program's flow.
+
+use crate::{Block, Error, Event};
+
+/// Receives the flow of a traced program, in the order in which it ran.
+#[allow(unused_variables, reason = "the names document the methods")]
+pub trait FlowSink {
+    /// These instructions ran.
+    fn block(&mut self, block: &Block);
+
+    /// This happened after the last block.
+    fn event(&mut self, event: &Event) {}
+
+    /// The flow breaks off here. [`skipped`](Self::skipped) follows if it costs any trace.
+    fn error(&mut self, error: &Error);
+
+    /// The `bytes` of trace from `offset` on gave no flow: they come before the first point at
+    /// which decoding can start, or after an error.
+    fn skipped(&mut self, offset: u64, bytes: u64) {}
+
+    /// The estimate of the time stamp counter has changed. It can step back a little.
+    fn time(&mut self, tsc: u64) {}
+
+    /// Return true to make the decoder return early. It asks at least once a packet, and always
+    /// before it reads the code at an address where tracing has just turned on.
+    fn wants_pause(&self) -> bool {
+        false
+    }
+
+    /// Return false, always, if only the number of times that each block ran matters. The decoder
+    /// may then hold blocks back and deliver them through [`repeated`](Self::repeated), which is
+    /// several times faster. Events and errors still come in order.
+    fn needs_order(&self) -> bool {
+        true
+    }
+
+    /// `block` ran `times` more times.
+    fn repeated(&mut self, block: &Block, times: u64) {
+        (0..times).for_each(|_| self.block(block));
+    }
+}
