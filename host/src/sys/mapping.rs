@@ -7,6 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 /// The bytes of a regular file.
+///
+/// If the file shrinks and the lost part is read, the process ends with an error that names it,
+/// and exit code 1.
 #[derive(Debug)]
 pub struct MappedFile(memmap2::Mmap);
 
@@ -17,8 +20,28 @@ impl MappedFile {
         let metadata = path.metadata().with_context(cannot_open)?;
         ensure!(metadata.is_file(), "{} is not a regular file", path.display());
         let file = File::open(path).with_context(cannot_open)?;
+        Self::new(&file, &path.display().to_string()).with_context(cannot_open)
+    }
+
+    /// Maps an open file, which messages will call `name`.
+    pub fn new(file: &File, name: &str) -> std::io::Result<Self> {
         // SAFETY: the map is read-only, and no parser relies on its bytes staying the same.
-        Ok(Self(unsafe { memmap2::Mmap::map(&file) }.with_context(cannot_open)?))
+        let map = unsafe { memmap2::Mmap::map(file) }?;
+        shrinking::watch(&map, name);
+        Ok(Self(map))
+    }
+
+    /// Lets the system take back the pages of `part`, which has been read. They stay readable.
+    pub fn release(&self, part: &[u8]) {
+        #[cfg(unix)]
+        if let Some(start) = part.as_ptr().addr().checked_sub(self.0.as_ptr().addr())
+            && start + part.len() <= self.0.len()
+        {
+            let advice = memmap2::UncheckedAdvice::DontNeed;
+            // SAFETY: the map is shared and read-only, so a dropped page is read from the file
+            // again. Failure only leaves the pages where they are.
+            let _ = unsafe { self.0.unchecked_advise_range(advice, start, part.len()) };
+        }
     }
 }
 
@@ -28,4 +51,70 @@ impl Deref for MappedFile {
     fn deref(&self) -> &[u8] {
         &self.0
     }
+}
+
+impl Drop for MappedFile {
+    fn drop(&mut self) {
+        shrinking::forget(&self.0);
+    }
+}
+
+/// Reading a page that a file no longer has raises SIGBUS.
+#[cfg(unix)]
+mod shrinking {
+    use std::collections::BTreeMap;
+    use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+    use crate::output::escape;
+
+    /// Each map's end and last words, by its start.
+    fn maps() -> MutexGuard<'static, BTreeMap<usize, (usize, String)>> {
+        static MAPS: Mutex<BTreeMap<usize, (usize, String)>> = Mutex::new(BTreeMap::new());
+        MAPS.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn watch(map: &[u8], name: &str) {
+        static INSTALL: Once = Once::new();
+        // SAFETY: a zeroed `sigaction` is valid, and the handler has the form that SA_SIGINFO asks.
+        INSTALL.call_once(|| unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = on_bus_error as *const () as usize;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+            libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut());
+        });
+        let message = format!(
+            "error: {} shrank, or its disk failed, while it was being read\n  \
+             the output is incomplete; run this again when nothing is writing to the file\n",
+            escape::terminal(name)
+        );
+        let range = map.as_ptr_range();
+        maps().insert(range.start.addr(), (range.end.addr(), message));
+    }
+
+    pub fn forget(map: &[u8]) {
+        maps().remove(&map.as_ptr().addr());
+    }
+
+    extern "C" fn on_bus_error(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        // SAFETY: the kernel passes a valid `info`, and the calls are async-signal-safe. The lock
+        // is safe to wait for: the signal comes from reading a map, which no holder does.
+        unsafe {
+            let address = (*info).si_addr().addr();
+            if let Some((_, (end, message))) = maps().range(..=address).next_back()
+                && address < *end
+            {
+                libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
+                libc::_exit(1);
+            }
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
+    }
+}
+
+/// Elsewhere a mapped file cannot shrink.
+#[cfg(not(unix))]
+mod shrinking {
+    pub fn watch(_: &[u8], _: &str) {}
+    pub fn forget(_: &[u8]) {}
 }
