@@ -1,1 +1,165 @@
 //! Processes, threads and their maps over time.
+//!
+//! A [`Machine`] is fed a recording's records in time order. A [`Scope`] is one thread's view of
+//! it at that moment, and turns addresses into [`Location`]s.
+
+mod dso;
+mod kernel;
+mod scope;
+mod space;
+mod threads;
+
+use std::sync::Arc;
+
+use ptdec_core::perf::{Body, CpuMode, FileId, Fork, Misc, Mmap, Mmap2, Record, Task};
+use rustc_hash::FxHashMap;
+
+pub use self::dso::Dso;
+pub use self::scope::{Location, Scope};
+pub use self::space::{AddressSpace, Inode, Map};
+pub use self::kernel::is_kernel_itself;
+pub use self::threads::{Comm, Thread};
+use self::{dso::Dsos, dso::Kind, threads::Threads};
+use crate::image::{BuildId, Catalog, is_anonymous, is_jit_dump};
+use crate::perfdata::read::{BuildIdEntry, Header};
+
+const PROT_READ: u32 = 1;
+const PROT_EXEC: u32 = 4;
+
+/// The recorded machine at one moment.
+pub struct Machine {
+    threads: Threads,
+    processes: FxHashMap<i32, Arc<AddressSpace>>,
+    kernel: Arc<AddressSpace>,
+    /// The space of a process that has mapped nothing.
+    empty: Arc<AddressSpace>,
+    dsos: Dsos,
+}
+
+impl Machine {
+    /// The machine before the recording's first record.
+    pub fn new(header: &Header, catalog: Arc<Catalog>) -> Self {
+        let mut machine = Self {
+            threads: Threads::new(),
+            processes: FxHashMap::default(),
+            kernel: Arc::default(),
+            empty: Arc::default(),
+            dsos: Dsos::new(catalog),
+        };
+        header.features.build_ids().iter().for_each(|entry| machine.dsos.add_build_id(entry));
+        machine
+    }
+
+    /// Takes in what `record` changes, given its `body`.
+    pub fn apply(&mut self, record: &Record<'_>, body: &Body<'_>) {
+        let misc = record.header().misc;
+        match *body {
+            Body::Mmap(map, name) => {
+                let file = FileId::Inode { major: 0, minor: 0, inode: 0, generation: 0 };
+                let code = if misc.contains(Misc::MMAP_DATA) { 0 } else { PROT_EXEC };
+                self.map(misc, Mmap2 { map, file, protection: PROT_READ | code, flags: 0, name });
+            }
+            Body::Mmap2(map) => self.map(misc, map),
+            Body::Comm(task, name) => {
+                self.threads.rename(task, &String::from_utf8_lossy(name));
+                if misc.contains(Misc::COMM_EXEC) {
+                    self.space_mut(task.pid).exec();
+                }
+            }
+            Body::Fork(fork) => self.fork(fork, misc),
+            Body::Exit(exit) => {
+                if let Some(pid) = self.threads.exit(exit.tid) {
+                    self.processes.remove(&pid);
+                }
+            }
+            Body::Ksymbol(symbol, name) => self.add_kernel_symbol(symbol, name),
+            Body::TextPoke(address, _, new) => AddressSpace::edit(&mut self.kernel).poke(address, new),
+            Body::HeaderBuildId(..) => {
+                BuildIdEntry::read(record).inspect(|entry| self.dsos.add_build_id(entry));
+            }
+            _ => {}
+        }
+    }
+
+    fn fork(&mut self, fork: Fork, misc: Misc) {
+        self.threads.fork(Task { pid: fork.pid, tid: fork.tid }, fork.parent_tid);
+        if fork.pid == fork.parent_pid || fork.pid != fork.tid {
+            return;
+        }
+        // perf makes up a FORK for each running process, and lists its maps next.
+        match self.processes.get(&fork.parent_pid).filter(|_| !misc.contains(Misc::FORK_EXEC)) {
+            Some(space) => self.processes.insert(fork.pid, space.clone()),
+            None => self.processes.remove(&fork.pid),
+        };
+    }
+
+    fn map(&mut self, misc: Misc, record: Mmap2<'_>) {
+        let Mmap { task, start, length, file_offset } = record.map;
+        let path = String::from_utf8_lossy(record.name);
+        let (id, inode) = match record.file {
+            FileId::BuildId(id) => (BuildId::new(id), None),
+            FileId::Inode { inode: 0, .. } => (None, None),
+            FileId::Inode { major, minor, inode, generation } => (None, Some(Inode { major, minor, inode, generation })),
+            _ => (None, None),
+        };
+        match misc.cpu_mode() {
+            CpuMode::Kernel => return self.map_kernel(record.map, &path, id),
+            CpuMode::GuestKernel | CpuMode::GuestUser => return,
+            _ => {}
+        }
+        let is_executable = record.protection & PROT_EXEC != 0;
+        let dso = if is_executable && is_anonymous(&path) {
+            self.dsos.get(Kind::PerfMap(task.pid), "", None)
+        } else {
+            self.dsos.get(Kind::User, &path, id)
+        };
+        let jit = is_jit_dump(&path).then(|| self.dsos.get(Kind::JitDump, &path, None));
+        self.threads.find_or_add(task);
+        let space = self.space_mut(task.pid);
+        let end = start.saturating_add(length);
+        let is_shared = record.flags & 1 != 0;
+        space.insert(Map { is_executable, is_shared, inode, ..Map::new(start..end, file_offset, dso) });
+        if let Some(dump) = jit {
+            space.set_jit_dump(dump);
+        }
+    }
+
+    fn space_mut(&mut self, pid: i32) -> &mut AddressSpace {
+        AddressSpace::edit(self.processes.entry(pid).or_default())
+    }
+
+    /// A thread's view. One that was never mentioned is added; a `pid` of -1 means its own.
+    #[inline]
+    pub fn scope(&mut self, task: Task, time: Option<u64>) -> Scope<'_> {
+        let thread = self.threads.find_or_add(task);
+        Scope { thread, time, user: self.space(thread.pid), machine: self }
+    }
+
+    /// The maps of a process.
+    #[inline]
+    pub fn space(&self, pid: i32) -> &Arc<AddressSpace> {
+        self.processes.get(&pid).unwrap_or(&self.empty)
+    }
+
+    /// The maps of the kernel and its modules.
+    pub fn kernel(&self) -> &Arc<AddressSpace> {
+        &self.kernel
+    }
+
+    /// A thread, if it has been mentioned.
+    pub fn thread(&self, tid: i32) -> Option<Thread> {
+        self.threads.find(tid)
+    }
+
+    /// A name. Asked after the last record, it also names the samples that a thread had before
+    /// its first COMM.
+    #[inline]
+    pub fn comm(&self, comm: Comm) -> &str {
+        self.threads.name(comm)
+    }
+
+    /// All that was ever mapped, by [`Dso::index`].
+    pub fn dsos(&self) -> &[Arc<Dso>] {
+        self.dsos.all()
+    }
+}

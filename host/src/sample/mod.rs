@@ -1,1 +1,117 @@
 //! What every source of data becomes.
+//!
+//! [`Recording::open`] takes the flags in an [`Input`]; [`Recording::replay`] then hands each
+//! [`Sample`] to a [`Sink`], in time order. A sample resolves nothing until it is asked to.
+
+mod chain;
+mod input;
+mod memo;
+mod recording;
+mod replay;
+mod totals;
+mod traced;
+
+use anyhow::Result;
+use ptdec_core::perf::{self, Body, CpuMode, SampleFormat, SampleId};
+
+pub use self::chain::Frame;
+pub use self::input::Input;
+pub use self::memo::Memo;
+pub use self::recording::{Recording, Replayed};
+pub use self::totals::Totals;
+pub use self::traced::{BranchFlags, Detail, TraceError, Traced};
+use crate::machine::{Location, Scope};
+pub use crate::perfdata::read::Event;
+use crate::perfdata::read::Stored;
+
+/// One occurrence of an event: stored in the recording, or made by decoding a trace.
+#[derive(Clone, Copy)]
+pub struct Sample<'a> {
+    /// What occurred. [`Event::has`] says which of the `fields` mean something.
+    pub event: &'a Event,
+    /// The thread and the time, and the way from addresses to symbols.
+    pub scope: Scope<'a>,
+    /// How many occurrences it stands for.
+    pub period: u64,
+    /// All that was recorded: ip, address, weight, data source, raw data, registers, stack.
+    pub fields: &'a perf::Sample<'a>,
+    /// What only a decoded trace can tell.
+    pub traced: Option<&'a Traced>,
+}
+
+impl<'a> Sample<'a> {
+    /// Nanoseconds on the recording's clock.
+    #[inline]
+    pub fn time(&self) -> Option<u64> {
+        self.scope.time
+    }
+
+    /// The processor.
+    #[inline]
+    pub fn cpu(&self) -> Option<u32> {
+        self.event.has(SampleFormat::CPU).then_some(self.fields.cpu)
+    }
+
+    /// What kind of code was running.
+    #[inline]
+    pub fn mode(&self) -> CpuMode {
+        self.fields.misc.cpu_mode()
+    }
+
+    /// The instruction.
+    #[inline]
+    pub fn location(&self) -> Location<'a> {
+        self.current(self.scope.locate(self.mode(), self.fields.ip))
+    }
+
+    /// The data that was touched or, for a branch, its target.
+    #[inline]
+    pub fn target(&self) -> Option<Location<'a>> {
+        let has_address = self.event.has(SampleFormat::ADDR);
+        has_address.then(|| self.current(self.scope.locate_any(self.fields.address)))
+    }
+
+    /// A stored sample's time is exact, so it cannot be about a map from before an exec.
+    #[inline]
+    fn current(&self, location: Location<'a>) -> Location<'a> {
+        let is_stale = self.traced.is_none() && location.map.is_some_and(|map| map.is_stale);
+        if is_stale { Location::unknown(location.address) } else { location }
+    }
+}
+
+/// A record other than a sample, after the machine has taken it in.
+pub struct Sideband<'a> {
+    /// The record, and where it was stored.
+    pub stored: Stored<'a>,
+    /// What it says.
+    pub body: Body<'a>,
+    /// The event that wrote it.
+    pub event: &'a Event,
+    /// Its trailer; zero where it has none.
+    pub id: SampleId,
+    /// The view of the trailer's thread.
+    pub scope: Scope<'a>,
+}
+
+/// Takes what a recording holds, in time order. A closure that takes a `&Sample` is one.
+pub trait Sink {
+    /// Takes a sample. An error ends the replay.
+    fn sample(&mut self, sample: &Sample<'_>) -> Result<()>;
+
+    /// Takes any other record: maps, names, forks, exits, switches, lost records.
+    fn sideband(&mut self, _record: &Sideband<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes a gap in a decoded trace, if `--itrace` has `e`. Warnings are given either way.
+    fn trace_error(&mut self, _error: &TraceError) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<F: FnMut(&Sample<'_>) -> Result<()>> Sink for F {
+    #[inline]
+    fn sample(&mut self, sample: &Sample<'_>) -> Result<()> {
+        self(sample)
+    }
+}

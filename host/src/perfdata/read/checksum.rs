@@ -42,14 +42,24 @@ pub struct Rounds<'a> {
 
 impl<'a> Rounds<'a> {
     pub fn new(header: &'a Header, part: &'a Part, diagnostics: &'a Diagnostics) -> Self {
-        let (mut hasher, mut start, mut is_trusted) = (Hasher::new(), part.offset, header.is_sealed);
+        let (mut hasher, mut start, mut is_trusted) =
+            (Hasher::new(), part.offset, header.is_sealed);
         if header.form == Form::Pipe {
             hasher.update(&header.order.convert(super::header::MAGIC).to_ne_bytes());
             hasher.update(&header.order.convert(part.offset).to_ne_bytes());
             let version = header.features.text(Feature::VERSION);
             (start, is_trusted) = (0, version.is_some_and(|version| version.starts_with("ptdec")));
         }
-        Self { header, name: &part.name, diagnostics, is_trusted, doubt: None, start, hasher, hashed: 0 }
+        Self {
+            header,
+            name: &part.name,
+            diagnostics,
+            is_trusted,
+            doubt: None,
+            start,
+            hasher,
+            hashed: 0,
+        }
     }
 
     pub fn check(&mut self, stored: Stored<'_>) {

@@ -33,7 +33,16 @@ impl Event {
     /// An event outside any group, named after its settings.
     pub fn new(index: usize, attr: Attr, ids: Vec<u64>) -> Self {
         let name = default_name(&attr);
-        Self { index, name, attr, ids, tracepoint: None, leader: index, group: None, synthesized: false }
+        Self {
+            index,
+            name,
+            attr,
+            ids,
+            tracepoint: None,
+            leader: index,
+            group: None,
+            synthesized: false,
+        }
     }
 
     /// Whether its samples hold any of these fields.
@@ -70,7 +79,9 @@ impl Events {
             return Some(first);
         }
         // What perf itself makes up has the id 0.
-        let Some(id) = record.event_id(&first.attr).filter(|&id| id != 0) else { return Some(first) };
+        let Some(id) = record.event_id(&first.attr).filter(|&id| id != 0) else {
+            return Some(first);
+        };
         self.by_id(id).or((record.kind() != RecordType::SAMPLE).then_some(first))
     }
 }
@@ -103,7 +114,11 @@ fn default_name(attr: &Attr) -> String {
         Attr::CACHE => cache_name(generic).unwrap_or_else(|| "unknown-cache".to_owned()),
         Attr::RAW => format!("raw {:#x}", attr.config),
         Attr::BREAKPOINT => {
-            let kinds = [(BreakpointType::READ, "r"), (BreakpointType::WRITE, "w"), (BreakpointType::EXECUTE, "x")];
+            let kinds = [
+                (BreakpointType::READ, "r"),
+                (BreakpointType::WRITE, "w"),
+                (BreakpointType::EXECUTE, "x"),
+            ];
             let held = kinds.iter().filter(|(kind, _)| attr.bp_type.contains(*kind));
             format!("mem:{:#x}:{}", attr.config1, held.map(|kind| kind.1).collect::<String>())
         }
@@ -126,7 +141,11 @@ fn modifiers(attr: &Attr) -> String {
     let included = |choices: &[(AttrFlags, char)]| -> String {
         choices.iter().filter(|(flag, _)| !excludes(*flag)).map(|choice| choice.1).collect()
     };
-    let levels = [(AttrFlags::EXCLUDE_KERNEL, 'k'), (AttrFlags::EXCLUDE_USER, 'u'), (AttrFlags::EXCLUDE_HV, 'h')];
+    let levels = [
+        (AttrFlags::EXCLUDE_KERNEL, 'k'),
+        (AttrFlags::EXCLUDE_USER, 'u'),
+        (AttrFlags::EXCLUDE_HV, 'h'),
+    ];
     let has_level = levels.iter().any(|(flag, _)| excludes(*flag));
     let mut text = if has_level { included(&levels) } else { String::new() };
     text += &"p".repeat(attr.precise_ip().into());

@@ -130,7 +130,8 @@ impl Features {
             (Feature::BUILD_ID, self.read_build_ids().1),
         ];
         let is_there = |feature| self.get(feature).is_some_and(|fields| !fields.rest().is_empty());
-        let damaged = outcomes.into_iter().filter(|&(feature, is_whole)| !is_whole && is_there(feature));
+        let damaged =
+            outcomes.into_iter().filter(|&(feature, is_whole)| !is_whole && is_there(feature));
         damaged.map(|(feature, _)| feature).collect()
     }
 

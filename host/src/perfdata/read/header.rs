@@ -78,8 +78,17 @@ pub(super) fn read(name: &str, file: &Bytes, diagnostics: &Diagnostics) -> Resul
         );
     };
     let features = Features { order, ..Features::default() };
-    let mut draft = Draft { name, file, diagnostics, events: vec![], features, names: vec![], is_sealed: false };
-    let cut = || format!("{name} ends inside its header, after {} bytes; copy it again", file.len());
+    let mut draft = Draft {
+        name,
+        file,
+        diagnostics,
+        events: vec![],
+        features,
+        names: vec![],
+        is_sealed: false,
+    };
+    let cut =
+        || format!("{name} ends inside its header, after {} bytes; copy it again", file.len());
     let mut fields = Fields::new(file, order);
     let [_, size] = fields.read::<[u64; 2]>().with_context(cut)?;
     let (form, offset, records) = if size == PIPE_HEADER_SIZE {
@@ -112,7 +121,8 @@ impl Draft<'_> {
             )
         };
         let table = self.file.section(offset, size).with_context(|| unusable("is cut off"))?;
-        let is_sane = entry_size >= 64 + 16 && entry_size <= size && size / entry_size <= MOST_EVENTS;
+        let is_sane =
+            entry_size >= 64 + 16 && entry_size <= size && size / entry_size <= MOST_EVENTS;
         ensure!(is_sane, unusable(&format!("claims {size} bytes in entries of {entry_size}")));
         // Lists of ids never overlap, so together they fit in the file.
         let mut room = self.file.len() as u64;
@@ -153,8 +163,11 @@ impl Draft<'_> {
         } else if let Some(whole) = file.section(offset, size) {
             records = whole;
             if self.read_features(after, bitmap) && seal == Some(false) {
-                self.damage("the header or a feature does not match its checksum\n  \
-                    names and settings may be wrong; copy the file again".to_owned());
+                self.damage(
+                    "the header or a feature does not match its checksum\n  \
+                    names and settings may be wrong; copy the file again"
+                        .to_owned(),
+                );
             }
         } else {
             self.damage(format!(
@@ -180,8 +193,11 @@ impl Draft<'_> {
         }
         let mut table = Fields::new(table, self.features.order);
         let mut lost = Vec::new();
-        for feature in (0..256).filter(|bit| bitmap[*bit as usize / 64] >> (bit % 64) & 1 != 0).map(Feature) {
-            match table.read().and_then(|[offset, size]: [u64; 2]| self.file.section(offset, size)) {
+        for feature in
+            (0..256).filter(|bit| bitmap[*bit as usize / 64] >> (bit % 64) & 1 != 0).map(Feature)
+        {
+            match table.read().and_then(|[offset, size]: [u64; 2]| self.file.section(offset, size))
+            {
                 Some(section) => drop(self.features.sections.insert(feature, section)),
                 None => lost.push(feature.name().map_or(feature.0.to_string(), str::to_owned)),
             }
@@ -203,7 +219,10 @@ impl Draft<'_> {
         let mut fields = Fields::new(spare.strip_prefix(b"PTDECFT1")?, self.features.order);
         for _ in 0..256 {
             let [number, size] = fields.read::<[u64; 2]>()?;
-            self.features.sections.entry(Feature(number)).or_insert(spare.part(fields.bytes(size)?));
+            self.features
+                .sections
+                .entry(Feature(number))
+                .or_insert(spare.part(fields.bytes(size)?));
             fields.bytes(size.wrapping_neg() % 8)?;
         }
         Some(())
@@ -222,7 +241,16 @@ impl Draft<'_> {
             }
         }
         let events = Events::new(events);
-        let events = events.with_context(|| format!("{name} describes no event: it is cut short or damaged"))?;
-        Ok(Header { name: name.to_owned(), form, order: features.order, events, features, data, is_sealed })
+        let events = events
+            .with_context(|| format!("{name} describes no event: it is cut short or damaged"))?;
+        Ok(Header {
+            name: name.to_owned(),
+            form,
+            order: features.order,
+            events,
+            features,
+            data,
+            is_sealed,
+        })
     }
 }

@@ -27,7 +27,15 @@ pub struct Inflater<'a> {
 impl<'a> Inflater<'a> {
     pub fn new(header: &'a Header, name: &'a str, diagnostics: &'a Diagnostics) -> Self {
         let splitter = Splitter::new(header, format!("{name}, once decompressed"), 0, diagnostics);
-        Self { name, diagnostics, decoder: None, splitter, output: vec![], has_pending: false, failure: None }
+        Self {
+            name,
+            diagnostics,
+            decoder: None,
+            splitter,
+            output: vec![],
+            has_pending: false,
+            failure: None,
+        }
     }
 
     /// Whether [`drain`](Self::drain) must come before the next record.
@@ -38,7 +46,11 @@ impl<'a> Inflater<'a> {
 
     /// Visits `stored`, and sooner or later the records inside it.
     #[inline(never)]
-    pub fn visit(&mut self, stored: Stored<'_>, visit: &mut impl FnMut(Stored<'_>) -> Result<()>) -> Result<()> {
+    pub fn visit(
+        &mut self,
+        stored: Stored<'_>,
+        visit: &mut impl FnMut(Stored<'_>) -> Result<()>,
+    ) -> Result<()> {
         let Ok(Body::Compressed(piece)) = stored.record.body() else {
             if self.has_pending {
                 self.drain(false, visit)?;
@@ -54,7 +66,10 @@ impl<'a> Inflater<'a> {
             match self.decompress(&mut input) {
                 Ok(true) => self.drain(false, visit)?,
                 Ok(false) => return Ok(()),
-                Err(error) => (self.failure, self.decoder) = (Some((stored.offset, error.to_string(), 0)), None),
+                Err(error) => {
+                    (self.failure, self.decoder) =
+                        (Some((stored.offset, error.to_string(), 0)), None)
+                }
             }
         }
         if let Some((.., lost)) = &mut self.failure {
@@ -87,7 +102,11 @@ impl<'a> Inflater<'a> {
 
     /// Visits the whole records that have been decompressed.
     #[inline(never)]
-    pub fn drain(&mut self, is_last: bool, visit: &mut impl FnMut(Stored<'_>) -> Result<()>) -> Result<()> {
+    pub fn drain(
+        &mut self,
+        is_last: bool,
+        visit: &mut impl FnMut(Stored<'_>) -> Result<()>,
+    ) -> Result<()> {
         self.has_pending = false;
         self.output.shrink_to_fit();
         let chunk = Bytes::from(std::mem::take(&mut self.output));

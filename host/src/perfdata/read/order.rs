@@ -144,7 +144,8 @@ impl<'a> Queue<'a> {
         if bytes.is_on_heap() {
             self.heap_bytes += bytes.len();
             if self.heap_bytes > MOST_HEAP {
-                let advice = "cannot keep records in a temporary file; set TMPDIR to a folder with room";
+                let advice =
+                    "cannot keep records in a temporary file; set TMPDIR to a folder with room";
                 bytes = self.spill(&bytes).context(advice)?;
             }
         }
@@ -171,7 +172,10 @@ impl<'a> Queue<'a> {
     }
 
     /// Every ring has been read once more, so nothing older than the last round's end can come.
-    pub fn finish_round(&mut self, visit: &mut impl FnMut(Stored<'_>, Option<u64>) -> Result<()>) -> Result<()> {
+    pub fn finish_round(
+        &mut self,
+        visit: &mut impl FnMut(Stored<'_>, Option<u64>) -> Result<()>,
+    ) -> Result<()> {
         self.deliver_until(self.latest_at_round, visit)?;
         (self.latest_at_round, self.heap_bytes) = (self.latest, 0);
         Ok(())
@@ -191,7 +195,8 @@ impl<'a> Queue<'a> {
             // The run was checked when it was made, but a mapped file can change.
             let mut next = None;
             if let Ok(record) = Record::parse(&bytes[run.at..], header.order) {
-                let stored = Stored { record, offset: run.offset, payload: &bytes[..0], holder: &run.bytes };
+                let stored =
+                    Stored { record, offset: run.offset, payload: &bytes[..0], holder: &run.bytes };
                 visit(stored, Some(run.time))?;
                 let size = record.as_bytes().len();
                 (run.at, run.offset) = (run.at + size, run.offset + size as u64);

@@ -17,7 +17,10 @@ const UPDATE_NAME: u64 = 2;
 /// Whether perf writes this type only after it has described the recording.
 fn is_content(kind: RecordType) -> bool {
     use RecordType as Type;
-    matches!(kind, Type::SAMPLE | Type::AUXTRACE | Type::COMPRESSED | Type::COMPRESSED2 | Type::STAT)
+    matches!(
+        kind,
+        Type::SAMPLE | Type::AUXTRACE | Type::COMPRESSED | Type::COMPRESSED2 | Type::STAT
+    )
 }
 
 /// Each whole record that `bytes` starts with, and its payload.
@@ -53,7 +56,9 @@ pub fn describe(records: &[u8], draft: &mut Draft<'_>) {
             }
             Ok(Body::Other(RecordType::EVENT_UPDATE, _)) => {
                 let mut fields = record.fields();
-                if let (Some([UPDATE_NAME, id]), Some(name)) = (fields.read::<[u64; 2]>(), fields.name()) {
+                if let (Some([UPDATE_NAME, id]), Some(name)) =
+                    (fields.read::<[u64; 2]>(), fields.name())
+                {
                     draft.names.push((id, String::from_utf8_lossy(name).into_owned()));
                 }
             }
@@ -117,7 +122,9 @@ impl Stream {
             self.append(&mut bytes)?;
         }
         // What is no recording at all is refused by the header's reader, without more input.
-        let Some(order) = byte_order(&bytes) else { return Ok(Start { bytes, is_streamable: true }) };
+        let Some(order) = byte_order(&bytes) else {
+            return Ok(Start { bytes, is_streamable: true });
+        };
         if Fields::new(&bytes[8..], order).read() != Some(PIPE_HEADER_SIZE) {
             return Ok(Start { bytes, is_streamable: false });
         }
@@ -145,6 +152,8 @@ impl Stream {
             MappedFile::new(&file, &self.name)
         };
         let advice = "name a file instead, or set TMPDIR to a folder with room";
-        Ok(copy().with_context(|| format!("cannot copy {} to a temporary file; {advice}", self.name))?.into())
+        Ok(copy()
+            .with_context(|| format!("cannot copy {} to a temporary file; {advice}", self.name))?
+            .into())
     }
 }

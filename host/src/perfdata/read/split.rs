@@ -15,7 +15,8 @@ pub const RELEASE_STEP: usize = 8 << 20;
 
 /// How many bytes follow `record` without being counted in its size.
 pub fn payload_size(record: &Record<'_>) -> u64 {
-    let has_payload = matches!(record.kind(), RecordType::AUXTRACE | RecordType::HEADER_TRACING_DATA);
+    let has_payload =
+        matches!(record.kind(), RecordType::AUXTRACE | RecordType::HEADER_TRACING_DATA);
     match has_payload.then(|| record.body()) {
         Some(Ok(Body::Auxtrace(trace))) => trace.size,
         Some(Ok(Body::HeaderTracingData(size))) => size.into(),
@@ -47,7 +48,12 @@ pub struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(header: &'a Header, name: String, offset: u64, diagnostics: &'a Diagnostics) -> Self {
+    pub fn new(
+        header: &'a Header,
+        name: String,
+        offset: u64,
+        diagnostics: &'a Diagnostics,
+    ) -> Self {
         Self { header, name, diagnostics, offset, loss: None }
     }
 
@@ -196,7 +202,8 @@ impl<'a> Splitter<'a> {
 
     /// The first place from `from` on that starts records or may do so, else the end.
     fn search(&self, bytes: &[u8], from: usize, is_last: bool) -> (usize, Verdict) {
-        let mut verdicts = (from..bytes.len()).map(|at| (at, self.starts_records(&bytes[at..], is_last)));
+        let mut verdicts =
+            (from..bytes.len()).map(|at| (at, self.starts_records(&bytes[at..], is_last)));
         verdicts.find(|(_, verdict)| *verdict != Verdict::No).unwrap_or((bytes.len(), Verdict::No))
     }
 
@@ -224,11 +231,16 @@ impl<'a> Splitter<'a> {
         // Neither a few zeros nor perf's own messages, caught by `2>&1`, can be a cut record.
         let is_text = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
         let is_foreign = match count {
-            0..8 => self.header.order == ptdec_core::perf::ByteOrder::Little && tail.iter().all(|&byte| byte == 0),
+            0..8 => {
+                self.header.order == ptdec_core::perf::ByteOrder::Little
+                    && tail.iter().all(|&byte| byte == 0)
+            }
             _ => tail.len() as u64 == count && tail.iter().all(is_text),
         };
         if is_foreign && self.header.form == Form::Pipe {
-            let message = format!("{name}: {count} bytes after the last record are ignored, from offset {start:#x}");
+            let message = format!(
+                "{name}: {count} bytes after the last record are ignored, from offset {start:#x}"
+            );
             self.diagnostics.gap(message);
         } else {
             self.diagnostics.damage(format!(

@@ -1,0 +1,104 @@
+//! One thread's view of the machine, and what it finds at an address.
+
+use std::sync::Arc;
+
+use ptdec_core::perf::CpuMode;
+
+use super::dso::{Dso, Kind};
+use super::{AddressSpace, Machine, Map, Thread};
+use crate::image::{Image, SourceLine, Symbol};
+
+/// One thread at one moment.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    /// The thread.
+    pub thread: Thread,
+    /// The moment, if it is known.
+    pub time: Option<u64>,
+    /// Its process's maps.
+    pub user: &'a Arc<AddressSpace>,
+    /// Everything else.
+    pub machine: &'a Machine,
+}
+
+impl<'a> Scope<'a> {
+    /// The thread's name.
+    #[inline]
+    pub fn comm(&self) -> &'a str {
+        self.machine.comm(self.thread.comm)
+    }
+
+    /// What code of this `mode` had at `address`.
+    #[inline]
+    pub fn locate(&self, mode: CpuMode, address: u64) -> Location<'a> {
+        match mode {
+            CpuMode::Kernel => self.machine.kernel.locate(address, self.time),
+            CpuMode::User | CpuMode::Unknown => self.user.locate(address, self.time),
+            _ => Location::unknown(address),
+        }
+    }
+
+    /// What lay at `address` in the process or else in the kernel: for data and branch targets.
+    #[inline]
+    pub fn locate_any(&self, address: u64) -> Location<'a> {
+        let location = self.locate(CpuMode::User, address);
+        if location.dso.is_some() || address == 0 { location } else { self.locate(CpuMode::Kernel, address) }
+    }
+
+    /// A key for caching what [`locate`](Self::locate) gives: scopes with equal versions find the
+    /// same at every address. `None` if nothing may be cached.
+    #[inline]
+    pub fn version(&self) -> Option<u64> {
+        let mixed = self.user.version() ^ self.machine.kernel.version().rotate_left(32);
+        (!self.user.has_jit_dump()).then_some(mixed)
+    }
+}
+
+/// An address, and what was mapped there.
+#[derive(Clone, Copy, Debug)]
+pub struct Location<'a> {
+    /// The address in the running program.
+    pub address: u64,
+    /// The map that holds it.
+    pub map: Option<&'a Map>,
+    /// What it belongs to.
+    pub dso: Option<&'a Arc<Dso>>,
+    /// What [`image`](Self::image) calls it; the address itself if nothing is mapped.
+    pub offset: u64,
+}
+
+impl<'a> Location<'a> {
+    /// An address at which nothing is known.
+    pub fn unknown(address: u64) -> Self {
+        Self { address, map: None, dso: None, offset: address }
+    }
+
+    /// The symbols, lines and code of what is mapped.
+    #[inline]
+    pub fn image(&self) -> Option<&'a Arc<Image>> {
+        self.dso.map(|dso| dso.image())
+    }
+
+    /// The symbol that holds it. Its `start` and `end` compare with `offset`.
+    #[inline]
+    pub fn symbol(&self) -> Option<Symbol<'a>> {
+        match (self.dso?, self.map) {
+            (dso, Some(map)) if dso.kind == Kind::KernelSymbol => {
+                Some(Symbol { name: &dso.name, start: map.start, end: map.end, index: 0 })
+            }
+            (dso, _) => dso.image().symbol(self.offset),
+        }
+    }
+
+    /// Its source line.
+    pub fn line(&self) -> Option<SourceLine<'a>> {
+        self.image()?.line(self.offset)
+    }
+
+    /// The code from here to the end of the map at most; empty if it is not known.
+    pub fn code(&self) -> &'static [u8] {
+        let code = self.image().map_or(&[][..], |image| image.code(self.offset));
+        let room = self.map.map_or(u64::MAX, |map| map.end - self.address);
+        &code[..room.min(code.len() as u64) as usize]
+    }
+}

@@ -1,0 +1,192 @@
+//! The maps of one process, or of the kernel.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::dso::{Dso, Kind};
+use super::Location;
+
+/// Where a mapped file was stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Inode {
+    /// The device's major number.
+    pub major: u32,
+    /// The device's minor number.
+    pub minor: u32,
+    /// The inode's number.
+    pub inode: u64,
+    /// Tells apart files that reused it.
+    pub generation: u64,
+}
+
+/// A range of addresses, and what lies there.
+#[derive(Clone, Debug)]
+pub struct Map {
+    /// Its first address.
+    pub start: u64,
+    /// The address after its last.
+    pub end: u64,
+    /// Where in the file `start` is.
+    pub file_offset: u64,
+    /// What is mapped.
+    pub dso: Arc<Dso>,
+    /// Whether code can run there.
+    pub is_executable: bool,
+    /// Whether other processes see writes to it.
+    pub is_shared: bool,
+    /// Which file it was, if the record says.
+    pub inode: Option<Inode>,
+    /// Whether an exec has done away with it. A call chain taken inside that exec still points
+    /// here, and so does a trace without times.
+    pub is_stale: bool,
+    /// `start` and `file_offset` as recorded, before later maps cut this one.
+    origin: (u64, u64),
+}
+
+impl Map {
+    pub(super) fn new(Range { start, end }: Range<u64>, file_offset: u64, dso: Arc<Dso>) -> Self {
+        let origin = (start, file_offset);
+        let (is_executable, is_shared, is_stale) = (true, false, false);
+        Self { start, end, file_offset, dso, is_executable, is_shared, inode: None, is_stale, origin }
+    }
+
+    /// What [`Dso::image`] calls `address`.
+    #[inline]
+    pub fn offset(&self, address: u64) -> u64 {
+        self.dso.image().offset(address, self.origin.0, self.origin.1)
+    }
+
+    fn holds_same_bytes(&self, other: &Self) -> bool {
+        let bias = |map: &Self| map.start.wrapping_sub(map.file_offset);
+        let is_generated = matches!(self.dso.kind, Kind::PerfMap(_));
+        Arc::ptr_eq(&self.dso, &other.dso) && (is_generated || bias(self) == bias(other))
+    }
+}
+
+/// Maps that do not overlap. A forked process shares its parent's until either changes them.
+#[derive(Clone, Debug, Default)]
+pub struct AddressSpace {
+    maps: BTreeMap<u64, Map>,
+    jit_dump: Option<Arc<Dso>>,
+    /// Kernel code that was changed at run time.
+    pokes: BTreeMap<u64, u8>,
+    version: u64,
+    generation: u64,
+}
+
+fn unique() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+impl AddressSpace {
+    /// A number that changes with every change, and that no space with other maps has.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The same, except that it stays while maps are only added: what was learnt about the code
+    /// holds for a whole generation.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// Whether it has code from a jitdump, whose place depends on the time as well.
+    #[inline]
+    pub fn has_jit_dump(&self) -> bool {
+        self.jit_dump.is_some()
+    }
+
+    /// The maps, by address.
+    pub fn maps(&self) -> impl Iterator<Item = &Map> {
+        self.maps.values()
+    }
+
+    /// The map that holds `address`.
+    #[inline]
+    pub fn find(&self, address: u64) -> Option<&Map> {
+        self.maps.range(..=address).next_back().map(|(_, map)| map).filter(|map| address < map.end)
+    }
+
+    /// What lay at `address` at `time`.
+    #[inline]
+    pub fn locate(&self, address: u64, time: Option<u64>) -> Location<'_> {
+        let map = self.find(address);
+        if let Some(dump) = &self.jit_dump
+            && map.is_none_or(|map| matches!(map.dso.kind, Kind::PerfMap(_)))
+            && let Some(offset) = dump.image().jit_offset(address, time)
+        {
+            return Location { address, map, dso: Some(dump), offset };
+        }
+        let offset = map.map_or(address, |map| map.offset(address));
+        Location { address, map, dso: map.map(|map| &map.dso), offset }
+    }
+
+    /// Copies the code at `address` into `buffer`, and returns how much there was.
+    pub fn read(&self, address: u64, time: Option<u64>, buffer: &mut [u8]) -> usize {
+        let code = self.locate(address, time).code();
+        let count = code.len().min(buffer.len());
+        buffer[..count].copy_from_slice(&code[..count]);
+        for (at, &byte) in self.pokes.range(address..address.saturating_add(count as u64)) {
+            buffer[(at - address) as usize] = byte;
+        }
+        count
+    }
+
+    /// The space to change, copied first if it is shared.
+    pub(super) fn edit(this: &mut Arc<Self>) -> &mut Self {
+        let is_new = Arc::strong_count(this) > 1 || this.generation == 0;
+        let space = Arc::make_mut(this);
+        space.version = unique();
+        if is_new {
+            space.generation = space.version;
+        }
+        space
+    }
+
+    pub(super) fn insert(&mut self, map: Map) {
+        if map.start < map.end {
+            self.cut(map.start..map.end, |old| old.holds_same_bytes(&map));
+            self.maps.insert(map.start, map);
+        }
+    }
+
+    pub(super) fn remove(&mut self, range: Range<u64>) {
+        self.cut(range, |_| false);
+    }
+
+    /// There is no record for munmap: a later map takes what it overlaps.
+    fn cut(&mut self, range: Range<u64>, stays_the_same: impl Fn(&Map) -> bool) {
+        while let Some((&start, _)) = self.maps.range(..range.end).next_back().filter(|(_, old)| old.end > range.start)
+            && let Some(old) = self.maps.remove(&start)
+        {
+            if !stays_the_same(&old) {
+                self.generation = self.version;
+            }
+            if old.end > range.end {
+                let file_offset = old.file_offset.wrapping_add(range.end - start);
+                self.maps.insert(range.end, Map { start: range.end, file_offset, ..old.clone() });
+            }
+            if start < range.start {
+                self.maps.insert(start, Map { end: range.start, ..old });
+            }
+        }
+    }
+
+    pub(super) fn exec(&mut self) {
+        self.maps.values_mut().for_each(|map| map.is_stale = true);
+        (self.jit_dump, self.generation) = (None, self.version);
+    }
+
+    pub(super) fn set_jit_dump(&mut self, dump: Arc<Dso>) {
+        self.jit_dump = Some(dump);
+    }
+
+    pub(super) fn poke(&mut self, address: u64, bytes: &[u8]) {
+        self.pokes.extend((address..u64::MAX).zip(bytes.iter().copied()));
+        self.generation = self.version;
+    }
+}

@@ -1,0 +1,98 @@
+//! Turns records in time order into machine state and samples.
+
+use anyhow::Result;
+use ptdec_core::perf::{self, AttrFlags, Body, RecordType, SampleFormat, Task};
+use rustc_hash::FxHashMap;
+
+use super::{Event, Replayed, Sample, Sideband, Sink, Totals};
+use crate::machine::Machine;
+use crate::perfdata::read::{Events, Stored};
+
+const NOBODY: Task = Task { pid: -1, tid: -1 };
+
+pub struct Replay<'a> {
+    events: &'a Events,
+    pub machine: Machine,
+    totals: Totals,
+    sample_records: u64,
+    /// Each counter's last value, by id and, if it is inherited, by thread.
+    counters: FxHashMap<(u64, i32), u64>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(events: &'a Events, machine: Machine) -> Self {
+        let totals = Totals::new(events.len());
+        Self { events, machine, totals, sample_records: 0, counters: FxHashMap::default() }
+    }
+
+    #[inline]
+    pub fn record(&mut self, stored: Stored<'_>, sink: &mut dyn Sink) -> Result<()> {
+        if stored.record.kind() != RecordType::SAMPLE {
+            return self.sideband(stored, sink);
+        }
+        self.sample_records += 1;
+        let Some(event) = self.events.of(&stored.record) else {
+            self.totals.strays.add(stored.offset);
+            return Ok(());
+        };
+        let parsed = perf::Sample::parse(&stored.record, &event.attr);
+        let Ok(fields) = &parsed else {
+            self.totals.malformed.add(stored.offset);
+            return Ok(());
+        };
+        self.totals.samples[event.index] += 1;
+        if event.has(SampleFormat::READ) {
+            return self.counted_samples(event, fields, sink);
+        }
+        let period = if event.has(SampleFormat::PERIOD) { fields.period } else { event.attr.sample_period };
+        sink.sample(&Sample { period, ..sample(&mut self.machine, event, fields) })
+    }
+
+    /// A sample with counter values stands for one of each event whose counter has moved.
+    #[inline(never)]
+    fn counted_samples(&mut self, leader: &Event, fields: &perf::Sample<'_>, sink: &mut dyn Sink) -> Result<()> {
+        let tid = if leader.attr.flags.contains(AttrFlags::INHERIT) { fields.task.tid } else { -1 };
+        for counter in fields.counters.iter() {
+            let Some(event) = self.events.by_id(counter.id).or((counter.id == 0).then_some(leader)) else { continue };
+            let before = self.counters.insert((counter.id, tid), counter.value).unwrap_or(0);
+            let period = counter.value.checked_sub(before).unwrap_or(counter.value);
+            if period > 0 {
+                sink.sample(&Sample { event, period, ..sample(&mut self.machine, leader, fields) })?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn sideband(&mut self, stored: Stored<'_>, sink: &mut dyn Sink) -> Result<()> {
+        let record = &stored.record;
+        *self.totals.records.entry(record.kind()).or_default() += 1;
+        let (Ok(body), Some(event)) = (record.body(), self.events.of(record)) else {
+            self.totals.malformed.add(stored.offset);
+            return Ok(());
+        };
+        self.totals.aux_bytes += if let Body::Auxtrace(_) = body { stored.payload.len() as u64 } else { 0 };
+        self.totals.count(record, &body);
+        self.machine.apply(record, &body);
+        let has = |field| event.attr.trailer_format().contains(field);
+        let trailer = record.sample_id(&event.attr);
+        let task = trailer.filter(|_| has(SampleFormat::TID)).map_or(NOBODY, |id| id.task);
+        let time = trailer.filter(|_| has(SampleFormat::TIME)).map(|id| id.time);
+        let scope = self.machine.scope(task, time);
+        sink.sideband(&Sideband { stored, body, event, id: trailer.unwrap_or_default(), scope })
+    }
+
+    pub fn finish(mut self) -> Replayed {
+        if self.sample_records > 0 {
+            self.totals.records.insert(RecordType::SAMPLE, self.sample_records);
+        }
+        Replayed { machine: self.machine, totals: self.totals }
+    }
+}
+
+#[inline]
+fn sample<'a>(machine: &'a mut Machine, event: &'a Event, fields: &'a perf::Sample<'a>) -> Sample<'a> {
+    let task = if event.has(SampleFormat::TID) { fields.task } else { NOBODY };
+    let scope = machine.scope(task, event.has(SampleFormat::TIME).then_some(fields.time));
+    Sample { event, scope, period: 0, fields, traced: None }
+}

@@ -1,0 +1,80 @@
+//! What a decoded trace adds to a sample.
+
+use ptdec_core::perf::Task;
+
+bitflags::bitflags! {
+    /// What kind of branch an instruction is, in perf's terms.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct BranchFlags: u16 {
+        /// Any branch.
+        const BRANCH = 1 << 0;
+        /// It will be returned from.
+        const CALL = 1 << 1;
+        /// It returns.
+        const RETURN = 1 << 2;
+        /// It depends on a condition.
+        const CONDITIONAL = 1 << 3;
+        /// It enters or leaves a system call.
+        const SYSTEM_CALL = 1 << 4;
+        /// No instruction made it.
+        const ASYNC = 1 << 5;
+        /// It enters or leaves an interrupt.
+        const INTERRUPT = 1 << 6;
+        /// A transaction aborted.
+        const ABORT = 1 << 7;
+        /// Tracing starts; the source is unknown.
+        const TRACE_BEGIN = 1 << 8;
+        /// Tracing stops; the target is unknown.
+        const TRACE_END = 1 << 9;
+        /// Inside a transaction.
+        const IN_TRANSACTION = 1 << 10;
+        /// Into a virtual machine.
+        const VM_ENTRY = 1 << 11;
+        /// Out of a virtual machine.
+        const VM_EXIT = 1 << 12;
+    }
+}
+
+/// The data of a sample that is neither an instruction nor a branch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the fields are those of the packets")]
+pub enum Detail {
+    Psb { offset: u64 },
+    Cbr { ratio: u8, nominal_ratio: u8 },
+    Ptwrite { payload: u64, has_ip: bool },
+    Mwait { hints: u8, extensions: u8 },
+    PowerEntry { is_hardware: bool, state: u8, sub_state: u8 },
+    ExecutionStop { has_ip: bool },
+    PowerExit { deepest: u8, last: u8, reason: u8 },
+}
+
+/// What only a decoded trace can tell of a sample.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traced {
+    /// Empty unless the instruction is a branch.
+    pub flags: BranchFlags,
+    /// How many calls are open, counting this one if it is a call or a return. It is 0 unless
+    /// stacks were asked for.
+    pub depth: u32,
+    /// 16, 32 or 64.
+    pub bits: u8,
+    /// The data of PTWRITE and power events.
+    pub detail: Option<Detail>,
+}
+
+/// A stretch of trace that could not be decoded.
+#[derive(Clone, Debug)]
+pub struct TraceError {
+    /// perf's number for the cause.
+    pub code: u32,
+    /// perf's words for it.
+    pub message: &'static str,
+    /// When.
+    pub time: Option<u64>,
+    /// The processor, for a per-CPU trace.
+    pub cpu: Option<u32>,
+    /// The thread.
+    pub task: Task,
+    /// The last known address.
+    pub ip: u64,
+}
