@@ -117,7 +117,8 @@ impl Dsos {
         let listed = self.build_ids.get(&path).or_else(|| self.build_ids.get(&name)).copied();
         let build_id = id.or(listed).map_or_else(OnceLock::new, OnceLock::from);
         let (index, catalog) = (self.all.len() as u32, self.catalog.clone());
-        let dso = Arc::new(Dso { index, path, name, kind, build_id, image: OnceLock::new(), catalog });
+        let dso =
+            Arc::new(Dso { index, path, name, kind, build_id, image: OnceLock::new(), catalog });
         self.all.push(dso.clone());
         self.by_origin.insert(key, dso.clone());
         dso

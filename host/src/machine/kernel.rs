@@ -13,7 +13,8 @@ const UNREGISTER: u16 = 1;
 /// Whether `entry` is the kernel's own, not a module's.
 pub fn is_kernel_itself(entry: &BuildIdEntry) -> bool {
     let path = String::from_utf8_lossy(&entry.path);
-    entry.mode == CpuMode::Kernel && (path.starts_with(KERNEL) || !module_name(&path).starts_with('['))
+    entry.mode == CpuMode::Kernel
+        && (path.starts_with(KERNEL) || !module_name(&path).starts_with('['))
 }
 
 /// `[snd_pcm]` for `/lib/modules/snd-pcm.ko.xz`.
@@ -42,7 +43,8 @@ impl Machine {
         // The kernel's own extent is often a guess that covers its modules.
         let is_guess = matches!(dso.kind, Kind::Kernel(..));
         let is_module = |map: &&Map| is_guess && matches!(map.dso.kind, Kind::Module(_));
-        let modules: Vec<_> = kernel.maps().take_while(|_| is_guess).filter(is_module).cloned().collect();
+        let modules: Vec<_> =
+            kernel.maps().take_while(|_| is_guess).filter(is_module).cloned().collect();
         kernel.insert(Map::new(map.start..end, map.file_offset, dso));
         modules.into_iter().for_each(|module| kernel.insert(module));
     }

@@ -15,9 +15,9 @@ use ptdec_core::perf::{Body, CpuMode, FileId, Fork, Misc, Mmap, Mmap2, Record, T
 use rustc_hash::FxHashMap;
 
 pub use self::dso::Dso;
+pub use self::kernel::is_kernel_itself;
 pub use self::scope::{Location, Scope};
 pub use self::space::{AddressSpace, Inode, Map};
-pub use self::kernel::is_kernel_itself;
 pub use self::threads::{Comm, Thread};
 use self::{dso::Dsos, dso::Kind, threads::Threads};
 use crate::image::{BuildId, Catalog, is_anonymous, is_jit_dump};
@@ -73,7 +73,9 @@ impl Machine {
                 }
             }
             Body::Ksymbol(symbol, name) => self.add_kernel_symbol(symbol, name),
-            Body::TextPoke(address, _, new) => AddressSpace::edit(&mut self.kernel).poke(address, new),
+            Body::TextPoke(address, _, new) => {
+                AddressSpace::edit(&mut self.kernel).poke(address, new)
+            }
             Body::HeaderBuildId(..) => {
                 BuildIdEntry::read(record).inspect(|entry| self.dsos.add_build_id(entry));
             }
@@ -99,7 +101,9 @@ impl Machine {
         let (id, inode) = match record.file {
             FileId::BuildId(id) => (BuildId::new(id), None),
             FileId::Inode { inode: 0, .. } => (None, None),
-            FileId::Inode { major, minor, inode, generation } => (None, Some(Inode { major, minor, inode, generation })),
+            FileId::Inode { major, minor, inode, generation } => {
+                (None, Some(Inode { major, minor, inode, generation }))
+            }
             _ => (None, None),
         };
         match misc.cpu_mode() {
@@ -118,7 +122,12 @@ impl Machine {
         let space = self.space_mut(task.pid);
         let end = start.saturating_add(length);
         let is_shared = record.flags & 1 != 0;
-        space.insert(Map { is_executable, is_shared, inode, ..Map::new(start..end, file_offset, dso) });
+        space.insert(Map {
+            is_executable,
+            is_shared,
+            inode,
+            ..Map::new(start..end, file_offset, dso)
+        });
         if let Some(dump) = jit {
             space.set_jit_dump(dump);
         }

@@ -42,7 +42,11 @@ impl<'a> Scope<'a> {
     #[inline]
     pub fn locate_any(&self, address: u64) -> Location<'a> {
         let location = self.locate(CpuMode::User, address);
-        if location.dso.is_some() || address == 0 { location } else { self.locate(CpuMode::Kernel, address) }
+        if location.dso.is_some() || address == 0 {
+            location
+        } else {
+            self.locate(CpuMode::Kernel, address)
+        }
     }
 
     /// A key for caching what [`locate`](Self::locate) gives: scopes with equal versions find the

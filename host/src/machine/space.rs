@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::dso::{Dso, Kind};
 use super::Location;
+use super::dso::{Dso, Kind};
 
 /// Where a mapped file was stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,14 +42,24 @@ pub struct Map {
     /// here, and so does a trace without times.
     pub is_stale: bool,
     /// `start` and `file_offset` as recorded, before later maps cut this one.
-    origin: (u64, u64),
+    pub(super) origin: (u64, u64),
 }
 
 impl Map {
     pub(super) fn new(Range { start, end }: Range<u64>, file_offset: u64, dso: Arc<Dso>) -> Self {
         let origin = (start, file_offset);
         let (is_executable, is_shared, is_stale) = (true, false, false);
-        Self { start, end, file_offset, dso, is_executable, is_shared, inode: None, is_stale, origin }
+        Self {
+            start,
+            end,
+            file_offset,
+            dso,
+            is_executable,
+            is_shared,
+            inode: None,
+            is_stale,
+            origin,
+        }
     }
 
     /// What [`Dso::image`] calls `address`.
@@ -160,7 +170,8 @@ impl AddressSpace {
 
     /// There is no record for munmap: a later map takes what it overlaps.
     fn cut(&mut self, range: Range<u64>, stays_the_same: impl Fn(&Map) -> bool) {
-        while let Some((&start, _)) = self.maps.range(..range.end).next_back().filter(|(_, old)| old.end > range.start)
+        while let Some((&start, _)) =
+            self.maps.range(..range.end).next_back().filter(|(_, old)| old.end > range.start)
             && let Some(old) = self.maps.remove(&start)
         {
             if !stays_the_same(&old) {

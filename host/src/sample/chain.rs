@@ -52,7 +52,8 @@ impl Sample<'_> {
     }
 
     fn has_branch_chain(&self) -> bool {
-        self.event.attr.branch_sample_type.contains(BranchFormat::CALL_STACK) && !self.fields.branches.is_empty()
+        self.event.attr.branch_sample_type.contains(BranchFormat::CALL_STACK)
+            && !self.fields.branches.is_empty()
     }
 
     fn add_user_frames(&self, frames: &mut Vec<Frame>) {

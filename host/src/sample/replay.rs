@@ -44,20 +44,33 @@ impl<'a> Replay<'a> {
         if event.has(SampleFormat::READ) {
             return self.counted_samples(event, fields, sink);
         }
-        let period = if event.has(SampleFormat::PERIOD) { fields.period } else { event.attr.sample_period };
+        let period =
+            if event.has(SampleFormat::PERIOD) { fields.period } else { event.attr.sample_period };
         sink.sample(&Sample { period, ..sample(&mut self.machine, event, fields) })
     }
 
     /// A sample with counter values stands for one of each event whose counter has moved.
     #[inline(never)]
-    fn counted_samples(&mut self, leader: &Event, fields: &perf::Sample<'_>, sink: &mut dyn Sink) -> Result<()> {
+    fn counted_samples(
+        &mut self,
+        leader: &Event,
+        fields: &perf::Sample<'_>,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         let tid = if leader.attr.flags.contains(AttrFlags::INHERIT) { fields.task.tid } else { -1 };
         for counter in fields.counters.iter() {
-            let Some(event) = self.events.by_id(counter.id).or((counter.id == 0).then_some(leader)) else { continue };
+            let Some(event) = self.events.by_id(counter.id).or((counter.id == 0).then_some(leader))
+            else {
+                continue;
+            };
             let before = self.counters.insert((counter.id, tid), counter.value).unwrap_or(0);
             let period = counter.value.checked_sub(before).unwrap_or(counter.value);
             if period > 0 {
-                sink.sample(&Sample { event, period, ..sample(&mut self.machine, leader, fields) })?;
+                sink.sample(&Sample {
+                    event,
+                    period,
+                    ..sample(&mut self.machine, leader, fields)
+                })?;
             }
         }
         Ok(())
@@ -71,7 +84,8 @@ impl<'a> Replay<'a> {
             self.totals.malformed.add(stored.offset);
             return Ok(());
         };
-        self.totals.aux_bytes += if let Body::Auxtrace(_) = body { stored.payload.len() as u64 } else { 0 };
+        self.totals.aux_bytes +=
+            if let Body::Auxtrace(_) = body { stored.payload.len() as u64 } else { 0 };
         self.totals.count(record, &body);
         self.machine.apply(record, &body);
         let has = |field| event.attr.trailer_format().contains(field);
@@ -91,7 +105,11 @@ impl<'a> Replay<'a> {
 }
 
 #[inline]
-fn sample<'a>(machine: &'a mut Machine, event: &'a Event, fields: &'a perf::Sample<'a>) -> Sample<'a> {
+fn sample<'a>(
+    machine: &'a mut Machine,
+    event: &'a Event,
+    fields: &'a perf::Sample<'a>,
+) -> Sample<'a> {
     let task = if event.has(SampleFormat::TID) { fields.task } else { NOBODY };
     let scope = machine.scope(task, event.has(SampleFormat::TIME).then_some(fields.time));
     Sample { event, scope, period: 0, fields, traced: None }
