@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use super::call_frames::CallFrames;
 use super::dwarf::{DebugInfo, Frame, SourceLine};
 use super::plt::{self, Import};
 use super::symbols::{Entry, SymbolTable};
@@ -19,6 +20,7 @@ pub struct Binary {
     debug_file: OnceLock<Result<Elf, Option<Problem>>>,
     symbols: OnceLock<SymbolTable>,
     debug_info: OnceLock<Result<DebugInfo, Problem>>,
+    call_frames: OnceLock<CallFrames>,
 }
 
 impl Binary {
@@ -30,8 +32,16 @@ impl Binary {
 
     /// Wraps `elf`, whose path on the recorded machine was `original`.
     pub fn new(elf: Elf, original: &Path, search: Arc<Search>) -> Self {
-        let (debug_file, symbols, debug_info) = Default::default();
-        Self { elf, original: original.to_owned(), search, debug_file, symbols, debug_info }
+        let (debug_file, symbols, debug_info, call_frames) = Default::default();
+        Self {
+            elf,
+            original: original.to_owned(),
+            search,
+            debug_file,
+            symbols,
+            debug_info,
+            call_frames,
+        }
     }
 
     /// The file that holds the code.
@@ -73,6 +83,11 @@ impl Binary {
         plt::imports(&self.elf, self.symbols().entries())
     }
 
+    /// Each word of the global offset table that leads back into this file, and where it leads.
+    pub fn own_addresses(&self) -> rustc_hash::FxHashMap<u64, u64> {
+        plt::own_addresses(&self.elf)
+    }
+
     /// The DWARF, or why there is none.
     pub fn debug_info(&self) -> Result<&DebugInfo, &Problem> {
         let load = || {
@@ -84,6 +99,16 @@ impl Binary {
             Err(self.refused_debug_file().cloned().unwrap_or(Problem::NoDebugInfo { path, id }))
         };
         self.debug_info.get_or_init(load).as_ref()
+    }
+
+    pub(super) fn call_frames(&self) -> &CallFrames {
+        self.call_frames.get_or_init(|| CallFrames::new(&self.elf))
+    }
+
+    /// The separate debug file, if the binary needs one and it was found.
+    pub fn debug_file(&self) -> Option<&Elf> {
+        let holders = [".debug_info", ".symtab"].map(|section| self.holder_of(section));
+        holders.into_iter().find(|&holder| !std::ptr::eq(holder, &self.elf))
     }
 
     fn refused_debug_file(&self) -> Option<&Problem> {

@@ -1,7 +1,7 @@
 //! The images of one recording.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 
@@ -68,10 +68,7 @@ impl Catalog {
     }
 
     fn image(&self, origin: Origin) -> Arc<Image> {
-        let new = |origin: &Origin| {
-            let (origin, locator) = (origin.clone(), self.locator.clone());
-            Arc::new(Image { origin, locator, contents: OnceLock::new() })
-        };
+        let new = |origin: &Origin| Arc::new(Image::new(origin.clone(), self.locator.clone()));
         self.images().entry(origin).or_insert_with_key(new).clone()
     }
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use gimli::{EndianSlice, Reader, RunTimeEndian};
+use gimli::Reader;
+use object::elf;
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
-use object::{Object, elf};
 
+use super::dwarf::Slice;
 use super::elf::clip;
 use super::{Binary, Elf};
 
@@ -24,8 +25,9 @@ pub fn mapped_code(core: &Elf) -> BTreeMap<String, Vec<Map>> {
         object::File::Elf64(file) => file_note(file),
         _ => None,
     };
-    let mut files =
-        note.and_then(|note| read_note(note, core.file.is_64()).ok()).unwrap_or_default();
+    let mut files = note
+        .and_then(|note| read_note(core.slice(note), core.address_size()).ok())
+        .unwrap_or_default();
     // gdb writes no segment at all for a map that it leaves out.
     let may_be_code = |map: &Map| core.segment_at(map.start).is_none_or(|it| it.is_executable);
     let may_be_elf = |map: &Map| {
@@ -52,9 +54,8 @@ fn file_note<H: FileHeader>(file: &ElfFile<'static, H>) -> Option<&'static [u8]>
     None
 }
 
-fn read_note(note: &[u8], is_64: bool) -> gimli::Result<BTreeMap<String, Vec<Map>>> {
-    let mut input = EndianSlice::new(note, RunTimeEndian::Little);
-    let mut word = || input.read_address(if is_64 { 8 } else { 4 });
+fn read_note(mut input: Slice, word_size: u8) -> gimli::Result<BTreeMap<String, Vec<Map>>> {
+    let mut word = || input.read_address(word_size);
     let (count, page) = (word()?, word()?);
     let mut maps = Vec::new();
     for _ in 0..count {

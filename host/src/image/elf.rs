@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use gimli::RunTimeEndian;
 use object::elf;
 use object::read::elf::{ElfFile, FileHeader};
 use object::{
@@ -10,6 +11,7 @@ use object::{
     ObjectSymbol, RelocationKind, RelocationTarget, SectionFlags, SegmentFlags, SymbolFlags,
 };
 
+use super::dwarf::Slice;
 use super::symbols::{Binding, Entry, SymbolKind};
 use super::{BuildId, resident};
 
@@ -132,6 +134,17 @@ impl Elf {
             Architecture::I386 => Some(32),
             _ => None,
         }
+    }
+
+    /// The size of an address, in bytes.
+    pub fn address_size(&self) -> u8 {
+        if self.file.is_64() { 8 } else { 4 }
+    }
+
+    /// `bytes` in this file's byte order.
+    pub(super) fn slice(&self, bytes: &'static [u8]) -> Slice {
+        let is_little = self.file.is_little_endian();
+        Slice::new(bytes, if is_little { RunTimeEndian::Little } else { RunTimeEndian::Big })
     }
 
     /// The address of the first instruction.

@@ -4,8 +4,10 @@
 //! mapped. An [`ImageSet`] is the address space for a raw trace. A [`Binary`] is one file. All are
 //! shared between threads, and read nothing until it is asked for.
 
+mod access;
 mod binary;
 mod build_id;
+mod call_frames;
 mod catalog;
 mod core_file;
 mod demangle;
@@ -23,9 +25,12 @@ pub mod running;
 mod search;
 mod set;
 mod symbols;
+pub mod unwind;
 
+pub use access::{AccessKind, LONGEST_FUNCTION, instructions, memory_operands};
 pub use binary::Binary;
 pub use build_id::BuildId;
+pub use call_frames::{Row, Rule};
 pub use catalog::{Catalog, is_anonymous};
 pub use demangle::{demangle, demangle_with_parameters};
 pub use disassemble::{Disassembler, decode};

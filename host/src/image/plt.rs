@@ -18,6 +18,8 @@ pub struct Import {
     pub name: &'static [u8],
     /// Whether the word belongs to a stub in `.plt`.
     pub is_jump_slot: bool,
+    /// Whether the loader copies a library's variable to `slot`, where all code then uses it.
+    pub is_copy: bool,
 }
 
 /// The imports in the file's order. `symbols` name the resolvers of indirect functions.
@@ -48,9 +50,37 @@ pub fn imports(file: &Elf, symbols: &[Entry]) -> Vec<Import> {
             }
             _ => return None,
         };
-        Some(Import { slot, name, is_jump_slot })
+        let is_copy = file.x86_bits().is_some() && r_type == elf::R_X86_64_COPY;
+        Some(Import { slot, name, is_jump_slot, is_copy })
     };
     file.file.dynamic_relocations().into_iter().flatten().filter_map(import).collect()
+}
+
+/// The words of the global offset table that hold an address in this same file, with that address.
+pub fn own_addresses(file: &Elf) -> FxHashMap<u64, u64> {
+    let table = file.section_range(".got").unwrap_or_default();
+    let words =
+        super::elf::clip(file.bytes_at(table.start), 0, table.end - table.start).as_chunks().0;
+    let stored = words
+        .iter()
+        .zip(table.clone().step_by(8))
+        .map(|(word, slot)| (slot, u64::from_le_bytes(*word)));
+    let relocations = file.file.dynamic_relocations().into_iter().flatten();
+    let relocated =
+        relocations.filter(|(slot, _)| table.contains(slot)).map(|(slot, relocation)| {
+            let symbols = file.file.dynamic_symbol_table();
+            let base = match relocation.target() {
+                RelocationTarget::Symbol(index) => {
+                    symbols.and_then(|all| all.symbol_by_index(index).ok())
+                }
+                _ => None,
+            };
+            (
+                slot,
+                base.map_or(0, |symbol| symbol.address()).wrapping_add_signed(relocation.addend()),
+            )
+        });
+    stored.chain(relocated).filter(|&(_, address)| address != 0).collect()
 }
 
 /// A symbol for each stub.

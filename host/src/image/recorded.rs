@@ -1,5 +1,6 @@
 //! One thing that a recorded process had mapped, whatever kind of file describes it.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::dwarf::{Frame, SourceLine};
@@ -42,12 +43,23 @@ pub(super) enum Source {
 /// question, and every question takes an *offset*, which [`Image::offset`] makes from an address.
 #[derive(Debug)]
 pub struct Image {
-    pub(super) origin: Origin,
-    pub(super) locator: Arc<Locator>,
-    pub(super) contents: OnceLock<Contents>,
+    serial: u64,
+    origin: Origin,
+    locator: Arc<Locator>,
+    contents: OnceLock<Contents>,
 }
 
 impl Image {
+    pub(super) fn new(origin: Origin, locator: Arc<Locator>) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self { serial: MADE.fetch_add(1, Relaxed), origin, locator, contents: OnceLock::new() }
+    }
+
+    /// A number that no other image has.
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
     fn contents(&self) -> &Contents {
         self.contents.get_or_init(|| self.locator.load(&self.origin))
     }

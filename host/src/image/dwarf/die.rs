@@ -37,6 +37,11 @@ impl<'a> Die<'a> {
         self.unit
     }
 
+    /// Its place in its unit.
+    pub fn offset(&self) -> UnitOffset {
+        self.offset
+    }
+
     /// What it describes.
     pub fn tag(&self) -> DwTag {
         self.shape.tag()

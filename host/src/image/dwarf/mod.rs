@@ -7,6 +7,7 @@ mod die;
 mod lines;
 mod outline;
 mod units;
+mod variables;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -21,6 +22,7 @@ pub use lines::SourceLine;
 pub use outline::Outline;
 pub use units::Unit;
 use units::Units;
+pub use variables::Home;
 
 use super::search::{check_id, first_match};
 use super::{BuildId, Elf, Problem, Search};
@@ -52,11 +54,13 @@ pub struct DebugInfo {
     main: Units,
     /// What dwz moved to a file that several binaries share.
     shared: Option<Units>,
+    shared_path: Option<PathBuf>,
     package: OnceLock<Option<gimli::DwarfPackage<Slice>>>,
     /// Linkers leave the code that they discard at address 0, where only an object file has any.
     has_code_at_zero: bool,
     listed_ranges: OnceLock<RangeIndex<usize>>,
     unlisted_ranges: OnceLock<RangeIndex<usize>>,
+    variables: OnceLock<variables::VariableIndex>,
     problems: Mutex<Vec<Problem>>,
 }
 
@@ -69,9 +73,11 @@ impl DebugInfo {
         let mut problems = Vec::new();
         let mut sections =
             units::load_sections(file, |id| Some(id.name())).map_err(Problem::unreadable)?;
+        let mut shared_path = None;
         match shared_file(file, search) {
             Ok(None) => {}
             Ok(Some(shared)) => {
+                shared_path = Some(shared.path().to_owned());
                 let shared = units::load_sections(&shared, |id| Some(id.name()));
                 sections.set_sup(shared.map_err(Problem::unreadable)?);
             }
@@ -90,6 +96,8 @@ impl DebugInfo {
                 && file.kind() == object::ObjectKind::Relocatable,
             listed_ranges: OnceLock::new(),
             unlisted_ranges: OnceLock::new(),
+            variables: OnceLock::new(),
+            shared_path,
             problems: Mutex::new(problems),
         };
         info.checked(info.main.damage.map_or(Ok(()), Err));
@@ -231,13 +239,13 @@ fn shared_file(file: &Elf, search: &Search) -> Result<Option<Elf>, PathBuf> {
 
 /// Values by ranges of addresses, which may nest.
 #[derive(Debug)]
-struct RangeIndex<T> {
+pub(super) struct RangeIndex<T> {
     /// By start, each with the greatest end so far.
     entries: Vec<(Range<u64>, u64, T)>,
 }
 
 impl<T> RangeIndex<T> {
-    fn new(mut ranges: Vec<(Range<u64>, T)>) -> Self {
+    pub fn new(mut ranges: Vec<(Range<u64>, T)>) -> Self {
         ranges.sort_by_key(|(range, _)| range.start);
         let mut reach = 0;
         let with_reach = |(range, value): (Range<u64>, T)| {
@@ -247,7 +255,7 @@ impl<T> RangeIndex<T> {
         Self { entries: ranges.into_iter().map(with_reach).collect() }
     }
 
-    fn find(&self, address: u64) -> Option<&T> {
+    pub fn find(&self, address: u64) -> Option<&T> {
         let past = self.entries.partition_point(|(range, ..)| range.start <= address);
         let mut near =
             self.entries[..past].iter().rev().take_while(|(_, reach, _)| *reach > address);

@@ -18,7 +18,7 @@ struct Scope {
 pub struct Outline {
     functions: RangeIndex<UnitOffset>,
     scopes: Vec<Scope>,
-    /// Variables with one location, some of which are globals and statics.
+    /// Variables that are only declared or have one location: the globals and statics are here.
     pub variables: Vec<UnitOffset>,
     /// Structs, classes, unions and typedefs that are not mere declarations.
     pub types: Vec<UnitOffset>,
@@ -58,8 +58,10 @@ impl Outline {
                 functions.push(offset);
             } else if tag == DW_TAG_variable {
                 let is_list = |form| form == DW_FORM_sec_offset || form == DW_FORM_loclistx;
-                self.variables
-                    .extend(form(DW_AT_location).filter(|&form| !is_list(form)).map(|_| offset));
+                let has_one_place = form(DW_AT_location).is_some_and(|form| !is_list(form));
+                if has_one_place || form(DW_AT_declaration).is_some() {
+                    self.variables.push(offset);
+                }
             } else if (is_record(tag) || tag == DW_TAG_typedef) && form(DW_AT_declaration).is_none()
             {
                 self.types.push(offset);

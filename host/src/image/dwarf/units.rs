@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use gimli::{
-    DebugInfoOffset, DebugTypeSignature, EndianSlice, RunTimeEndian, SectionId, UnitHeader,
-    UnitOffset, UnitSectionOffset, UnitType,
+    DebugInfoOffset, DebugTypeSignature, SectionId, UnitHeader, UnitOffset, UnitSectionOffset,
+    UnitType,
 };
-use object::Object;
 use rustc_hash::FxHashMap;
 
 use super::lines::Lines;
@@ -17,14 +16,8 @@ use crate::image::{Elf, Problem};
 
 type Sections = gimli::Dwarf<Slice>;
 
-fn slice(file: &Elf, bytes: &'static [u8]) -> Slice {
-    let endian =
-        if file.file.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
-    EndianSlice::new(bytes, endian)
-}
-
 fn section(file: &Elf, name: Option<&str>) -> anyhow::Result<Slice> {
-    Ok(slice(file, name.map_or(Ok(&[][..]), |name| file.section(name))?))
+    Ok(file.slice(name.map_or(Ok(&[][..]), |name| file.section(name))?))
 }
 
 pub fn load_sections(
@@ -134,6 +127,20 @@ impl Unit {
         self.raw.unit_ref(&self.sections)
     }
 
+    /// Whether it is one C source file, and so describes each variable and type that its code
+    /// uses. C++ and Rust units, and those that a linker made, may leave some to other units.
+    pub fn is_self_contained(&self, info: &DebugInfo) -> bool {
+        use gimli::{DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99};
+        let Some(root) = self.root(info) else { return false };
+        let is_c = matches!(
+            root.value(gimli::DW_AT_language),
+            Some(gimli::AttributeValue::Language(
+                DW_LANG_C | DW_LANG_C89 | DW_LANG_C99 | DW_LANG_C11 | DW_LANG_C17
+            ))
+        );
+        is_c && root.name() != Some("<artificial>") && info.shared.is_none()
+    }
+
     /// The entry for the unit itself.
     pub fn root<'a>(&'a self, info: &'a DebugInfo) -> Option<Die<'a>> {
         Die::at(info, self, UnitOffset(self.raw.header.size_of_header()))
@@ -152,8 +159,7 @@ impl Unit {
     pub(super) fn full(&self, info: &DebugInfo) -> &Self {
         let load = || {
             let id = self.raw.dwo_id?;
-            let name = self.reader().attr_string(self.raw.dwo_name().ok()??).ok()?;
-            let name = PathBuf::from(name.to_string_lossy().as_ref());
+            let name = self.split_name()?;
             let packed =
                 package(info).and_then(|package| package.find_cu(id, &self.sections).ok()?);
             let mut sources = packed.into_iter().chain(self.split_files(&name, info));
@@ -169,16 +175,24 @@ impl Unit {
         self.split.get_or_init(load).as_deref().unwrap_or(self)
     }
 
-    fn split_files(&self, name: &Path, info: &DebugInfo) -> impl Iterator<Item = Sections> {
+    fn split_name(&self) -> Option<PathBuf> {
+        let name = self.reader().attr_string(self.raw.dwo_name().ok()??).ok()?;
+        Some(name.to_string_lossy().as_ref().into())
+    }
+
+    fn split_paths(&self, name: &Path, info: &DebugInfo) -> impl Iterator<Item = PathBuf> + use<> {
         let folder = self.raw.comp_dir.map(|folder| folder.to_string_lossy().into_owned());
         let built = Path::new(&folder.unwrap_or_default()).join(name);
         let beside = name.file_name().map(|leaf| info.binary_path.with_file_name(leaf));
-        info.search.rooted_then_local(&built).chain(beside).filter_map(|path| {
+        info.search.rooted_then_local(&built).chain(beside)
+    }
+
+    fn split_files(&self, name: &Path, info: &DebugInfo) -> impl Iterator<Item = Sections> {
+        self.split_paths(name, info).filter_map(|path| {
             let file = Elf::open(&path).ok()?;
             let mut sections = load_sections(&file, SectionId::dwo_name).ok()?;
             // Type units, if any, lie in sections of the same name before the one that matters.
-            sections.debug_info =
-                slice(&file, file.sections_named(".debug_info.dwo").last()?).into();
+            sections.debug_info = file.slice(file.sections_named(".debug_info.dwo").last()?).into();
             sections.make_dwo(&self.sections);
             Some(sections)
         })
@@ -201,7 +215,20 @@ fn package(info: &DebugInfo) -> Option<&gimli::DwarfPackage<Slice>> {
     let open = |path: &PathBuf| {
         let file = Elf::open(&with_suffix(path, ".dwp")).ok()?;
         let load = |id: SectionId| section(&file, id.dwo_name()).map_err(|_| gimli::Error::Io);
-        info.checked(gimli::DwarfPackage::load(load, slice(&file, &[])))
+        info.checked(gimli::DwarfPackage::load(load, file.slice(&[])))
     };
     info.package.get_or_init(|| [&info.binary_path, &info.path].into_iter().find_map(open)).as_ref()
+}
+
+impl DebugInfo {
+    /// The other files that it is made of and that exist: dwz's shared file, and split DWARF.
+    pub fn parts(&self) -> Vec<PathBuf> {
+        let skeletons = (0..self.main.len()).filter_map(|index| self.main.get(index, self));
+        let split = skeletons.filter_map(|unit| {
+            unit.split_paths(&unit.split_name()?, self).find(|path| path.is_file())
+        });
+        let packages = [&self.binary_path, &self.path].map(|path| with_suffix(path, ".dwp"));
+        let package = packages.into_iter().find(|path| path.is_file());
+        split.chain(package).chain(self.shared_path.clone()).collect()
+    }
 }
