@@ -74,16 +74,19 @@ impl CallFrames {
     }
 
     fn in_eh_frame(&self, address: u64) -> Option<Description> {
-        match self.header.as_ref().and_then(|header| header.table()) {
-            Some(table) => table
-                .fde_for_address(&self.eh_frame, &self.bases, address, EhFrame::cie_from_offset)
-                .ok(),
-            None => self
+        let Some(table) = self.header.as_ref().and_then(|header| header.table()) else {
+            return self
                 .eh_index
                 .get_or_init(|| index(&self.eh_frame, &self.bases))
                 .find(address)
-                .cloned(),
-        }
+                .cloned();
+        };
+        // gimli's own way from this table to the entry overflows on a damaged table.
+        let entry = table.lookup(address, &self.bases).ok()?.direct().ok()?;
+        let offset =
+            gimli::EhFrameOffset(entry.checked_sub(self.bases.eh_frame.section?)? as usize);
+        let found = self.eh_frame.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset);
+        found.ok().filter(|found| found.contains(address))
     }
 
     fn in_debug_frame(

@@ -21,7 +21,6 @@ impl Default for Disassembler {
         options.set_branch_leading_zeros(false);
         options.set_signed_immediate_operands(false);
         options.set_rip_relative_addresses(true);
-        options.set_always_show_scale(true);
         options.set_first_operand_char_index(7);
         Self(formatter)
     }
@@ -37,6 +36,8 @@ impl Disassembler {
     /// The text of a decoded instruction.
     pub fn format(&mut self, instruction: &Instruction) -> String {
         let mut text = String::new();
+        let has_index = instruction.memory_index() != iced_x86::Register::None;
+        self.0.options_mut().set_always_show_scale(has_index);
         self.0.format(instruction, &mut text);
         text
     }

@@ -1,0 +1,57 @@
+use ptdec::image::{Problem, RecordedSystem, is_jit_dump};
+
+use crate::catalog_under;
+use crate::workshop::Workshop;
+
+#[test]
+fn a_perf_map_names_code_that_it_does_not_hold() {
+    let shop = Workshop::new();
+    shop.write(
+        "tmp/perf-77.map",
+        "1000 20 old\njunk\n0x2000 0x10 LazyCompile:~run a.js:1\n1000 30 new",
+    );
+    let map = catalog_under(&shop.path(""), RecordedSystem::default()).perf_map(77);
+    let name = |address| map.symbol(address).map(|symbol| symbol.name);
+    assert_eq!(
+        [name(0x1028), name(0x1030), name(0x200f)],
+        [Some("new"), None, Some("LazyCompile:~run a.js:1")]
+    );
+    assert!(matches!(map.code_problem(), Problem::NoJitCode));
+}
+
+fn record(kind: u32, time: u64, words: &[u64], tail: &[u8]) -> Vec<u8> {
+    let size = 16 + 8 * words.len() + tail.len();
+    let head = [u64::from(kind) | (size as u64) << 32, time];
+    head.iter()
+        .chain(words)
+        .flat_map(|word| word.to_le_bytes())
+        .chain(tail.iter().copied())
+        .collect()
+}
+
+#[test]
+fn a_jitdump_gives_the_code_of_its_time_up_to_any_damage() {
+    let mut header = [0x4a69_5444u32, 1, 40, 62, 0, 77].map(u32::to_le_bytes).concat();
+    header.resize(40, 0);
+    let dump = [
+        header,
+        record(2, 9, &[0x1000, 1, 0x1001, 12], b"a.js\0"),
+        record(0, 10, &[0, 0x1000, 0x1000, 2, 1], b"first\0\x90\xc3"),
+        record(1, 15, &[0, 0x3000, 0x1000, 0x3000, 2, 1], b""),
+        record(0, 20, &[0, 0x1000, 0x1000, 3, 2], b"second\0\x31\xc0\xc3"),
+        record(0, 30, &[0, 0x5000, 0x5000, 1 << 40, 3], b"cut\0"),
+    ];
+    let shop = Workshop::new();
+    shop.write("jit-77.dump", dump.concat());
+    assert!(is_jit_dump("/a/jit-77.dump") && !is_jit_dump("/a/jit-77.so"));
+    let image = catalog_under(&shop.path(""), RecordedSystem::default()).jit_dump("/jit-77.dump");
+    let at = |address, time| {
+        let offset = image.jit_offset(address, Some(time))?;
+        Some((image.symbol(offset)?.name, image.code(offset), image.line(offset).map(|it| it.line)))
+    };
+    assert_eq!(at(0x1001, 12), Some(("first", &b"\xc3"[..], Some(12))));
+    assert_eq!(at(0x3001, 16), at(0x1001, 12));
+    assert_eq!(at(0x1001, 25), Some(("second", &b"\xc0\xc3"[..], None)));
+    assert_eq!(at(0x1003, 25), None);
+    assert!(image.problem().unwrap().to_string().contains("is damaged at offset"));
+}

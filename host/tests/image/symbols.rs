@@ -1,0 +1,178 @@
+use ptdec::image::{AccessKind, Binary, Disassembler, demangle, instructions, memory_operands};
+
+use crate::common::peer;
+use crate::workshop::{Workshop, line_of};
+use crate::{PROGRAM, address, image_under};
+
+/// The names of what `main` calls, by way of file offsets as in a recording.
+fn callees(shop: &Workshop) -> Vec<String> {
+    let image = image_under(&shop.path(""), "/program", None);
+    let binary = image.binary().unwrap();
+    let offset = binary.elf().offset_of(address(binary, "main")).unwrap();
+    let main = image.symbol(offset + 1).unwrap();
+    assert_eq!((main.name, main.start), ("main", offset));
+    let code = &image.code(offset)[..(main.end - main.start) as usize];
+    let calls = instructions(code, address(binary, "main"), 64).filter(|it| it.is_call_near());
+    let name = |target| image.symbol(binary.elf().offset_of(target).unwrap()).unwrap().name;
+    calls.map(|call| name(call.near_branch_target()).to_owned()).collect()
+}
+
+#[test]
+fn every_linker_and_kind_of_stub_gives_the_same_names() {
+    let flags = [
+        "",
+        "-no-pie",
+        "-Wl,-z,now",
+        "-fcf-protection -Wl,-z,ibtplt",
+        "-fuse-ld=lld",
+        "-fuse-ld=lld -no-pie",
+    ];
+    for flags in flags {
+        if flags.contains("lld") && peer("ld.lld").is_none() {
+            return;
+        }
+        let shop = Workshop::new();
+        shop.compile("program.c", PROGRAM, &format!("-O0 {flags}")).unwrap();
+        assert_eq!(callees(&shop), ["atoi@plt", "work", "getenv@plt", "puts@plt"], "{flags}");
+    }
+}
+
+fn assert_inlined_frames(binary: &Binary, what: &str) {
+    let frames = binary.frames(address(binary, "work"));
+    let found: Vec<_> = frames
+        .iter()
+        .map(|it| (it.function.as_deref().unwrap(), it.line.unwrap().line, it.is_inlined))
+        .collect();
+    let wanted = [
+        ("inner", "the store", true),
+        ("middle", "calls inner", true),
+        ("__work", "calls middle", false),
+    ];
+    assert_eq!(
+        found,
+        wanted.map(|(name, mark, inlined)| (name, line_of(PROGRAM, mark), inlined)),
+        "{what}"
+    );
+    assert!(frames.iter().all(|frame| frame.line.unwrap().file.ends_with("/program.c")), "{what}");
+    assert!(binary.problems().is_empty(), "{what}: {:?}", binary.problems());
+}
+
+#[test]
+fn inlined_frames_are_read_from_every_form_of_dwarf() {
+    let flags = [
+        "-gdwarf-3",
+        "-gdwarf-4",
+        "-gdwarf-5",
+        "-gz",
+        "-flto",
+        "-gsplit-dwarf -gdwarf-4",
+        "-gsplit-dwarf -gdwarf-5",
+        "-c",
+    ];
+    for flags in flags {
+        let shop = Workshop::new();
+        let path = shop
+            .compile("program.c", PROGRAM, &format!("-O1 -fcf-protection=none -rdynamic {flags}"))
+            .unwrap();
+        assert_inlined_frames(&Binary::open(&path).unwrap(), flags);
+    }
+}
+
+#[test]
+fn split_dwarf_is_read_from_a_package_and_named_when_missing() {
+    let shop = Workshop::new();
+    let path = shop
+        .compile("program.c", PROGRAM, "-O1 -fcf-protection=none -gsplit-dwarf -gdwarf-4")
+        .unwrap();
+    let Some(_) = shop.tool("dwp -e program -o packed") else { return };
+    let parts = Binary::open(&path).unwrap().debug_info().unwrap().parts();
+    std::fs::remove_file(&parts[0]).unwrap();
+    let binary = Binary::open(&path).unwrap();
+    assert_eq!(
+        binary.frames(address(&binary, "work"))[0].line.unwrap().line,
+        line_of(PROGRAM, "the store")
+    );
+    assert!(binary.problems()[0].to_string().contains("program.dwo, which is missing"));
+    std::fs::rename(shop.path("packed"), shop.path("program.dwp")).unwrap();
+    assert_inlined_frames(&Binary::open(&path).unwrap(), "package");
+}
+
+#[test]
+fn names_are_demangled_as_perf_does() {
+    let cases = [
+        ("_ZN3app5Queue4pushEi", "app::Queue::push"),
+        ("_ZN3app5Queue4pushEi.cold", "app::Queue::push"),
+        ("_ZN3app3sumIiEET_S1_", "app::sum<int>"),
+        ("_ZSt4cout@GLIBCXX_3.4", "std::cout"),
+        ("_ZN3app4main17h0123456789abcdefE", "app::main"),
+        ("_ZN3app4main17h0123456789abcdefE.llvm.42", "app::main"),
+        (
+            "_ZN4core3ptr23drop_in_place$LT$u8$GT$17h0123456789abcdefE",
+            "core::ptr::drop_in_place<u8>",
+        ),
+        ("_RNvCs1234_7mycrate3foo", "mycrate::foo"),
+        ("_Znot", "_Znot"),
+        ("work.part.0", "work.part.0"),
+    ];
+    for (mangled, wanted) in cases {
+        assert_eq!(demangle(mangled), wanted);
+    }
+}
+
+#[test]
+fn the_instruction_before_an_address_is_found_without_symbols() {
+    let shop = Workshop::new();
+    let path = shop.compile("program.c", PROGRAM, "-O1 -fcf-protection=none").unwrap();
+    let whole = Binary::open(&path).unwrap();
+    shop.tool("strip program -o stripped").unwrap();
+    for binary in [&whole, &Binary::open(&shop.path("stripped")).unwrap()] {
+        let work = address(&whole, "work");
+        let store = binary.instruction_before(work + 6).unwrap();
+        let [(memory, kind)] = memory_operands(&store)[..] else { panic!("{store:?}") };
+        assert_eq!(
+            (store.ip(), memory.displacement(), kind),
+            (work, address(&whole, "sink"), AccessKind::Write)
+        );
+        assert_eq!(binary.instruction_before(work), None, "a function's start");
+        assert_eq!(binary.instruction_before(work + 3), None, "the middle of an instruction");
+    }
+}
+
+#[test]
+fn instructions_are_written_in_every_mode() {
+    let mut disassembler = Disassembler::default();
+    let code = [0x48, 0x8b, 0x47, 0x08];
+    assert_eq!(disassembler.text(&code, 0, 64), Some(("mov    0x8(%rdi),%rax".into(), 4)));
+    assert_eq!(disassembler.text(&code[1..], 0, 32), Some(("mov    0x8(%edi),%eax".into(), 3)));
+    assert_eq!(disassembler.text(&code[1..], 0, 16), Some(("mov    0x8(%bx),%ax".into(), 3)));
+    assert_eq!(disassembler.text(&code[..2], 0, 64), None);
+}
+
+#[test]
+fn flipped_bytes_never_cause_a_panic() {
+    let shop = Workshop::new();
+    let path = shop.compile("program.c", PROGRAM, "-O1").unwrap();
+    let work = address(&Binary::open(&path).unwrap(), "work");
+    let good = std::fs::read(path).unwrap();
+    let used: Vec<_> =
+        (0..good.len()).filter(|&at| good[at..].iter().take(16).any(|&byte| byte != 0)).collect();
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut with_frames = 0;
+    for round in 0..600 {
+        let mut bytes = good.clone();
+        (0..8).for_each(|_| {
+            bytes[used[random.usize(..used.len())]] = [0xff, random.u8(..)][random.usize(..2)]
+        });
+        let Ok(binary) = Binary::open(&shop.write(format!("flipped{round}"), bytes)) else {
+            continue;
+        };
+        binary.symbols().iter().for_each(|symbol| drop(binary.frame_rows(symbol.start)));
+        drop((
+            binary.instruction_before(work + 6),
+            binary.own_addresses(),
+            ptdec::types::names::describe(&binary, work),
+        ));
+        with_frames += usize::from(!binary.frames(work).is_empty());
+    }
+    assert!(with_frames > 100, "only {with_frames} files were read far enough to test anything");
+}
