@@ -28,8 +28,9 @@ impl Event {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum EventKind {
-    /// A PSB+. With an `ip`, tracing is on and execution has reached it.
-    Sync,
+    /// A PSB+. With an `ip`, tracing is on and execution has reached it. It restates the
+    /// core-to-bus clock `ratio`.
+    Sync { ratio: Option<u8> },
     /// Tracing turned on at `ip`; `resumed` if that is where it had left off.
     Enabled { resumed: bool },
     /// Tracing turned off on the way to `ip`: by the last instruction, or with `at` by an
@@ -111,7 +112,7 @@ impl EventKind {
     /// A stable name, such as `async-branch`.
     pub const fn name(&self) -> &'static str {
         match self {
-            Self::Sync => "psb",
+            Self::Sync { .. } => "psb",
             Self::Enabled { .. } => "enabled",
             Self::Disabled { .. } => "disabled",
             Self::AsyncBranch { .. } => "async-branch",

@@ -43,6 +43,16 @@ impl Span {
         self.start.wrapping_add(self.size as u64)
     }
 
+    #[inline]
+    pub const fn size(&self) -> u8 {
+        self.size
+    }
+
+    #[inline]
+    pub const fn version(&self) -> u32 {
+        self.version
+    }
+
     /// Where a direct branch goes; the end for anything else.
     #[inline]
     pub const fn target(&self) -> u64 {

@@ -1,0 +1,187 @@
+//! Fills in the instructions between branches.
+//!
+//! The code from one branch's target to the next branch ran in a straight line. What ran before
+//! the first record and after the last is not known.
+
+use ptdec_core::span::{Fetcher, Span, View};
+use ptdec_core::x86::{Class, Mode};
+use ptdec_core::{
+    Block, Branch, BranchKind, Cause, Error, Event, EventKind, Exit, FlowSink, Memory,
+};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// Two records further apart than this, in bytes of code, are taken not to follow each other.
+const LONGEST_LINE: u64 = 1 << 20;
+
+/// Turns branches into blocks, given the code.
+pub struct Walker<'a> {
+    view: View,
+    fetcher: Fetcher,
+    cache: &'a mut [Span],
+    /// The target of the last branch, while tracing is on.
+    ip: Option<u64>,
+}
+
+/// Why the code does not lead to an address, and where that showed.
+type Fault = (Cause, u64);
+
+impl<'a> Walker<'a> {
+    /// A walker for code of the given width. It caches decoded code in `storage`, which may be
+    /// empty; results never depend on its size.
+    pub fn new(mode: Mode, storage: &'a mut [u64]) -> Self {
+        let fitting = size_of_val(storage) / size_of::<Span>();
+        let count = fitting.checked_ilog2().map_or(0, |bits| 1 << bits);
+        let (cache, _) =
+            <[Span]>::mut_from_prefix_with_elems(storage.as_mut_bytes(), count).unwrap_or_default();
+        cache.fill(Span::default());
+        Self { view: View { mode, ..View::default() }, fetcher: Fetcher::new(), cache, ip: None }
+    }
+
+    /// Forgets the last branch, because records are missing after it.
+    pub fn restart(&mut self) {
+        self.ip = None;
+    }
+
+    /// Delivers what ran since the last branch, up to and including `branch`, whose record is at
+    /// `offset`. Returns its kind, if the code tells.
+    pub fn follow(
+        &mut self,
+        offset: u64,
+        branch: &Branch,
+        memory: &mut dyn Memory,
+        sink: &mut impl FlowSink,
+    ) -> Option<BranchKind> {
+        self.view.version = memory.version(self.view.space);
+        let last_target = core::mem::replace(&mut self.ip, Some(branch.to).filter(|&to| to != 0));
+        let event = |kind, ip| Event::new(kind, offset, ip, None);
+        let mut start = branch.from;
+        let mut fault = None;
+        match last_target {
+            _ if branch.from == 0 => {
+                sink.event(&event(EventKind::Enabled { resumed: false }, self.ip));
+                return None;
+            }
+            // A user-only trace holds the way back from the kernel, but not the way in.
+            Some(ip) if is_kernel(branch.from) && !is_kernel(ip) => {
+                if self.leads_to(ip, branch.to, memory).is_ok() {
+                    self.deliver_line(ip, branch.to, memory, sink);
+                }
+                sink.event(&event(EventKind::Enabled { resumed: false }, self.ip));
+                return None;
+            }
+            Some(ip) => match self.leads_to(ip, branch.from, memory) {
+                Ok(()) => start = ip,
+                Err(found) => fault = Some(found),
+            },
+            None => {}
+        }
+        let source = self.span(branch.from, memory);
+        if let Some((cause, ip)) = fault.or(source.err().map(|cause| (cause, branch.from))) {
+            let mut error = Error::new(offset, cause);
+            error.ip = Some(ip);
+            sink.error(&error);
+        }
+        let made_it = source.ok().filter(|span| makes(span, branch));
+        let line_end = made_it.map_or(branch.from, |span| span.end());
+        let last = self.deliver_line_but_last(start, line_end, memory, sink);
+        if let Some(span) = last {
+            let (exit, next) = match made_it {
+                None => (Exit::Through, Some(span.end())),
+                Some(_) if branch.to == 0 => (Exit::Left, None),
+                Some(_) => (Exit::Taken, Some(branch.to)),
+            };
+            sink.block(&Block::new(span, exit, next, false));
+        }
+        let is_async = source.is_ok() && made_it.is_none();
+        if branch.to == 0 {
+            sink.event(&event(EventKind::Disabled { at: is_async.then_some(branch.from) }, None));
+        } else if is_async {
+            sink.event(&event(EventKind::AsyncBranch { from: branch.from, to: branch.to }, None));
+        }
+        made_it.map_or(is_async.then_some(BranchKind::Async), |span| span.class().branch_kind())
+    }
+
+    /// Checks that execution can run from `start` to `end` without a taken branch.
+    fn leads_to(&mut self, start: u64, end: u64, memory: &mut dyn Memory) -> Result<(), Fault> {
+        let mut ip = start;
+        while ip != end {
+            let span = self.span(ip, memory).map_err(|cause| (cause, ip))?;
+            if span.position(end).is_some() {
+                break;
+            } else if !can_fall_through(span.class()) || end.wrapping_sub(ip) > LONGEST_LINE {
+                return Err((Cause::TraceMismatch, span.last()));
+            }
+            ip = span.end();
+        }
+        Ok(())
+    }
+
+    fn deliver_line(
+        &mut self,
+        start: u64,
+        end: u64,
+        memory: &mut dyn Memory,
+        sink: &mut impl FlowSink,
+    ) {
+        if let Some(span) = self.deliver_line_but_last(start, end, memory, sink) {
+            sink.block(&Block::new(span, Exit::Through, Some(end), false));
+        }
+    }
+
+    /// Delivers the line from `start` up to `end`, and returns its last span instead.
+    fn deliver_line_but_last(
+        &mut self,
+        start: u64,
+        end: u64,
+        memory: &mut dyn Memory,
+        sink: &mut impl FlowSink,
+    ) -> Option<Span> {
+        let mut ip = start;
+        while ip != end {
+            let span = self.span(ip, memory).ok()?;
+            if u64::from(span.size()) >= end.wrapping_sub(ip) {
+                return Some(span.position(end).map_or(span, |count| span.prefix(count)));
+            }
+            ip = span.end();
+            sink.block(&Block::new(span, Exit::Through, Some(ip), false));
+        }
+        None
+    }
+
+    #[inline]
+    fn span(&mut self, ip: u64, memory: &mut dyn Memory) -> Result<Span, Cause> {
+        let index = (ip ^ ip >> 15) as usize & self.cache.len().wrapping_sub(1);
+        match self.cache.get_mut(index) {
+            Some(span) if span.is(ip, &self.view) && span.count() > 0 => Ok(*span),
+            slot => {
+                let span = self.fetcher.span(memory, &self.view, ip)?;
+                slot.into_iter().for_each(|slot| *slot = span);
+                Ok(span)
+            }
+        }
+    }
+}
+
+fn is_kernel(address: u64) -> bool {
+    address >> 63 != 0
+}
+
+/// System calls count, since their records are missing where the kernel is not traced.
+fn can_fall_through(class: Class) -> bool {
+    class.branch_kind().is_none()
+        || matches!(
+            class,
+            Class::Conditional | Class::Syscall | Class::Interrupt | Class::InterruptOnOverflow
+        )
+}
+
+/// Whether the instruction that `span` starts with made `branch`, rather than an interrupt.
+fn makes(span: &Span, branch: &Branch) -> bool {
+    let class = span.class();
+    let goes_there = match class {
+        _ if class.is_far() => true,
+        _ if class.is_direct() => span.target() == branch.to,
+        _ => branch.to != 0 && is_kernel(branch.from) == is_kernel(branch.to),
+    };
+    span.count() == 1 && class.branch_kind().is_some() && goes_there
+}
