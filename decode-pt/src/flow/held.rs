@@ -1,0 +1,116 @@
+//! Events whose place in the flow is not known yet.
+
+use ptdec_core::{Cause, EventKind};
+
+use super::cue::Exec;
+
+/// The event that the next FUP will place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FupOwner {
+    /// It happens at the FUP's address.
+    Event(EventKind),
+    /// It happens at the FUP's address, and an asynchronous branch follows from there.
+    Interruption(EventKind),
+    /// It follows the branch at the FUP's address.
+    Branch(EventKind),
+    /// A PTW, which follows the instruction at the FUP's address.
+    Ptwrite {
+        payload: u64,
+        size: u8,
+    },
+    ExecutionStop,
+    /// A CFE of a type that is not known.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Held {
+    pub fup_owner: Option<FupOwner>,
+    /// Applies at the next TIP or TIP.PGE.
+    pub exec: Option<Exec>,
+    /// These three follow the next branch that uses the trace.
+    pub branch_event: Option<EventKind>,
+    pub spaces: [Option<SpaceChange>; 2],
+    /// These two wait for an EXSTOP.
+    pub mwait: Option<(u32, u32)>,
+    pub power_entry: Option<(u8, u8, bool)>,
+    pub event_data: EventData,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SpaceChange {
+    Paging { cr3: u64, non_root: bool },
+    Vmcs { base: u64 },
+}
+
+impl Held {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.fup_owner.is_none()
+            && self.exec.is_none()
+            && self.branch_event.is_none()
+            && self.spaces.iter().all(Option::is_none)
+            && !self.has_power_events()
+            && self.event_data == EventData::default()
+    }
+
+    #[inline]
+    pub fn has_power_events(&self) -> bool {
+        self.mwait.is_some() || self.power_entry.is_some()
+    }
+
+    pub fn take_mwait(&mut self) -> Option<EventKind> {
+        self.mwait.take().map(|(hints, extensions)| EventKind::Mwait { hints, extensions })
+    }
+
+    pub fn take_power_entry(&mut self) -> Option<EventKind> {
+        let (state, sub_state, hardware) = self.power_entry.take()?;
+        Some(EventKind::PowerEntry { state, sub_state, hardware })
+    }
+}
+
+/// The EVDs that wait for their CFE.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EventData {
+    cr2: Option<u64>,
+    qualification: Option<u64>,
+    reason: Option<u64>,
+}
+
+impl EventData {
+    pub fn add(&mut self, subtype: u8, payload: u64) -> Result<(), Cause> {
+        let slot = match subtype {
+            0 => &mut self.cr2,
+            1 => &mut self.qualification,
+            2 => &mut self.reason,
+            _ => return Ok(()),
+        };
+        slot.replace(payload).map_or(Ok(()), |_| Err(Cause::BadContext))
+    }
+
+    /// The event of a CFE, which uses up the data; `None` if its type is not known.
+    pub fn complete(&mut self, subtype: u8, vector: u8) -> Result<Option<EventKind>, Cause> {
+        let mut data = core::mem::take(self);
+        let kind = match subtype {
+            1 => EventKind::Interrupt { vector, cr2: data.cr2.take() },
+            2 => EventKind::Iret,
+            3 => EventKind::Smi,
+            4 => EventKind::Rsm,
+            5 => EventKind::Sipi { vector },
+            6 => EventKind::Init,
+            7 => EventKind::VmEntry,
+            8 | 9 => EventKind::VmExit {
+                vector: (subtype == 9).then_some(vector),
+                reason: data.reason.take(),
+                qualification: data.qualification.take(),
+            },
+            10 => EventKind::Shutdown,
+            12 => EventKind::UserInterrupt { vector },
+            13 => EventKind::Uiret,
+            14 => EventKind::SoftwareInterrupt { vector },
+            15 => EventKind::Syscall,
+            _ => return Ok(None),
+        };
+        if data == Self::default() { Ok(Some(kind)) } else { Err(Cause::BadContext) }
+    }
+}

@@ -1,0 +1,174 @@
+//! Whether tracing is on after an overflow or a PSB+, which only later packets can tell.
+//!
+//! Four errata lie about just that. Where a workaround is off, the packet that will be refused is
+//! marked with the erratum's name.
+
+use super::cue::{Cue, CueKind, Status};
+use crate::{Config, Erratum, Packet};
+
+/// A change to the cues after the first.
+pub enum Edit {
+    Nothing,
+    Remove(usize),
+    Insert(usize, Cue),
+}
+
+#[inline]
+pub fn is_in_doubt(cue: &Cue) -> bool {
+    matches!(
+        cue.kind,
+        CueKind::Packet(Packet::Overflow) | CueKind::Status(Status { ip: Some(_), .. })
+    )
+}
+
+/// Rewrites `first` by what `later` shows; `None` if that is not yet enough.
+pub fn settle(
+    first: &mut Cue,
+    later: &mut [Cue],
+    config: &Config,
+    must_decide: bool,
+) -> Option<Edit> {
+    let mut ahead = Ahead { later, config, must_decide };
+    if let CueKind::Status(status) = &mut first.kind {
+        if ahead.denies_status()? {
+            status.ip = None;
+        }
+        return Some(Edit::Nothing);
+    }
+    let (resumes, edit) = ahead.after_overflow()?;
+    first.kind = CueKind::Overflow { resumes };
+    Some(edit)
+}
+
+struct Ahead<'a> {
+    later: &'a mut [Cue],
+    config: &'a Config,
+    must_decide: bool,
+}
+
+/// Tracing is off, and the later cues stand.
+const OFF: (bool, Edit) = (false, Edit::Nothing);
+
+impl Ahead<'_> {
+    /// The first cue from `start` on that `passes` does not pass over, with its index. When a
+    /// decision is due and there is none, a PAD stands in for it.
+    fn find(&self, start: usize, passes: impl Fn(&Packet) -> bool) -> Option<(usize, CueKind)> {
+        let mut kinds = self.later.iter().map(|cue| cue.kind).enumerate().skip(start);
+        let found = kinds.find(|(_, kind)| !matches!(kind, CueKind::Packet(one) if passes(one)));
+        found.or(self.must_decide.then_some((self.later.len(), CueKind::Packet(Packet::Pad))))
+    }
+
+    /// Whether to work round `erratum`, which the cue at `index` shows.
+    fn works_round(&mut self, erratum: Erratum, index: usize) -> bool {
+        let is_on = self.config.errata.contains(erratum);
+        if let (false, Some(cue)) = (is_on, self.later.get_mut(index)) {
+            cue.suspect = Some(erratum);
+        }
+        is_on
+    }
+
+    /// BDM70: a TIP.PGE is next, so tracing was off whatever the PSB+ says.
+    fn denies_status(&mut self) -> Option<bool> {
+        let (index, kind) = self.find(0, only_sets_state)?;
+        let is_enable = matches!(kind, CueKind::Packet(Packet::TipPge(_)));
+        Some(is_enable && self.works_round(Erratum::Bdm70, index))
+    }
+
+    fn after_overflow(&mut self) -> Option<(bool, Edit)> {
+        // With Event Trace, a MODE.Exec has a FUP of its own.
+        let fup_follows_mode = !self.config.iflags_events;
+        let (index, kind) = self.find(0, |packet| match packet {
+            Packet::ModeExec { .. } => fup_follows_mode,
+            other => matches!(other, Packet::Cbr { .. } | Packet::Mnt { .. }),
+        })?;
+        match kind {
+            CueKind::Packet(Packet::Fup(ip)) => Some(match ip.address() {
+                Some(address) if !self.denies_fup(index)? => self.resume_at(index, address),
+                _ => (false, Edit::Remove(index)),
+            }),
+            CueKind::Packet(Packet::TipPgd(_)) if self.works_round(Erratum::Apl11, index) => {
+                Some((false, Edit::Remove(index)))
+            }
+            _ => self.without_fup(index),
+        }
+    }
+
+    /// APL12: what follows the FUP at `index` can only come while tracing is off.
+    fn denies_fup(&mut self, index: usize) -> Option<bool> {
+        let (index, kind) = self.find(index.wrapping_add(1), |packet| !decides_tracing(packet))?;
+        let is_off = matches!(
+            kind,
+            CueKind::Packet(Packet::TipPge(_) | Packet::Stop)
+                | CueKind::Status(Status { ip: None, .. })
+        );
+        Some(is_off && self.works_round(Erratum::Apl12, index))
+    }
+
+    /// SKD010: tracing may be on, although no FUP says so.
+    fn without_fup(&mut self, start: usize) -> Option<(bool, Edit)> {
+        let ends_search = |packet: &Packet| decides_tracing(packet) || claims_fup(packet);
+        let is_tsx = |packet: &Packet| matches!(packet, Packet::ModeTsx { .. });
+        let (before, kind) = self.find(start, |packet| !ends_search(packet) && !is_tsx(packet))?;
+        let (index, kind) = match kind {
+            CueKind::Packet(Packet::ModeTsx { .. }) => {
+                self.find(before.wrapping_add(1), |packet| !ends_search(packet) && !is_tsx(packet))?
+            }
+            _ => (before, kind),
+        };
+        let CueKind::Packet(packet @ (Packet::Tip(ip) | Packet::Fup(ip) | Packet::TipPgd(ip))) =
+            kind
+        else {
+            if let CueKind::Packet(Packet::ShortTnt(_) | Packet::LongTnt(_)) = kind {
+                self.works_round(Erratum::Skd010, index);
+            }
+            return Some(OFF);
+        };
+        let is_named = self.later.get(index).is_some_and(|cue| cue.suspect.is_some());
+        if (is_named && !self.config.errata.contains(Erratum::Skd010))
+            || !self.works_round(Erratum::Skd010, index)
+        {
+            return Some(OFF);
+        }
+        Some(match (packet, ip.address()) {
+            (Packet::TipPgd(_), _) => (false, Edit::Remove(index)),
+            (Packet::Tip(_), Some(address)) => self.resume_at(index, address),
+            // The FUP has a meaning of its own, with the MODE.TSX before it.
+            (_, Some(address)) => {
+                let cue = Cue { kind: CueKind::Resume(address), ..*self.later.get(before)? };
+                (true, Edit::Insert(before, cue))
+            }
+            (_, None) => OFF,
+        })
+    }
+
+    fn resume_at(&mut self, index: usize, address: u64) -> (bool, Edit) {
+        if let Some(cue) = self.later.get_mut(index) {
+            cue.kind = CueKind::Resume(address);
+        }
+        (true, Edit::Nothing)
+    }
+}
+
+fn only_sets_state(packet: &Packet) -> bool {
+    use Packet::*;
+    matches!(
+        packet,
+        Pip { .. } | Vmcs { .. } | ModeExec { .. } | ModeTsx { .. } | Mnt { .. } | Cbr { .. }
+    )
+}
+
+/// Whether `packet` comes only while tracing is on, or only while it is off.
+fn decides_tracing(packet: &Packet) -> bool {
+    use Packet::*;
+    matches!(packet, ShortTnt(_) | LongTnt(_) | Tip(_) | TipPgd(_) | TipPge(_) | Stop | Overflow)
+}
+
+/// Whether `packet` is a FUP, or has one that comes whether or not tracing is on.
+fn claims_fup(packet: &Packet) -> bool {
+    use Packet::*;
+    match *packet {
+        Exstop { has_ip } | Bep { has_ip } => has_ip,
+        Ptw { has_ip, .. } | Cfe { has_ip, .. } | Trig { has_ip, .. } => has_ip,
+        _ => matches!(packet, Fup(_) | Mwait { .. }),
+    }
+}

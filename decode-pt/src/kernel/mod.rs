@@ -1,0 +1,70 @@
+//! Byte searches, each in plain Rust and in vector instructions.
+
+mod plain;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod x86;
+
+#[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+use plain as best;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+use x86 as best;
+
+pub(crate) use best::{pad_run, single_run};
+
+/// The offset of the first 16 bytes that match a PSB.
+pub(crate) fn find_pattern(bytes: &[u8], is_plain: bool) -> Option<usize> {
+    if is_plain { plain::find_pattern(bytes) } else { best::find_pattern(bytes) }
+}
+
+/// The offset of the first PSB in `bytes`: a point at which decoding can start.
+///
+/// Where the PSB's pattern runs on for more than 16 bytes, its start belongs to the packet before,
+/// so the last 16 count.
+pub fn find_psb(bytes: &[u8]) -> Option<usize> {
+    let start = find_pattern(bytes, false)?;
+    let (pairs, _) = bytes.get(start.wrapping_add(16)..)?.as_chunks::<2>();
+    let more = pairs.iter().take_while(|&&pair| pair == [0x02, 0x82]).count();
+    Some(start.wrapping_add(more.wrapping_mul(2)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::packet::PSB;
+
+    #[test]
+    fn runs_agree_for_every_byte_in_every_lane() {
+        for (filler, lane, byte) in
+            (0..2 * 16 * 256).map(|n| ([0, 0x80][n / 4096], n / 256 % 16, n as u8))
+        {
+            let mut window = [filler; 16];
+            window[lane] = byte;
+            assert_eq!(pad_run(&window), plain::pad_run(&window), "{window:02x?}");
+            assert_eq!(single_run(&window), plain::single_run(&window), "{window:02x?}");
+        }
+    }
+
+    #[test]
+    fn searches_agree_at_every_alignment_and_after_near_misses() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..20_000 {
+            let mut buffer = [0; 700];
+            for _ in 0..random.usize(..6) {
+                let (at, length) = (random.usize(..684), random.usize(13..=16));
+                buffer[at..][..length].copy_from_slice(&PSB[..length]);
+            }
+            let bytes = &buffer[..random.usize(..=700)];
+            let want = bytes.windows(16).position(|window| window == PSB);
+            assert_eq!(find_pattern(bytes, true), want);
+            assert_eq!(find_pattern(bytes, false), want);
+        }
+    }
+
+    #[test]
+    fn the_end_of_a_long_pattern_is_the_psb() {
+        let mut bytes = [0; 30];
+        bytes[3..19].copy_from_slice(&PSB);
+        bytes[7..23].copy_from_slice(&PSB);
+        assert_eq!(find_psb(&bytes), Some(7));
+    }
+}

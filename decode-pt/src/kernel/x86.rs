@@ -1,0 +1,93 @@
+//! The kernels in SSE2, which this module's targets always have, and in AVX2, chosen at run time.
+#![allow(unsafe_code)]
+
+use core::arch::x86_64::{
+    __cpuid_count, __m128i, __m256i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_or_si128,
+    _mm_set1_epi8, _mm_setzero_si128, _mm_slli_epi64, _mm256_cmpeq_epi64, _mm256_movemask_epi8,
+    _mm256_or_si256, _mm256_set1_epi64x, _mm256_setzero_si256, _xgetbv,
+};
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use super::plain;
+
+#[inline(always)]
+pub fn pad_run(window: &[u8; 16]) -> usize {
+    let bytes: __m128i = zerocopy::transmute!(*window);
+    // SAFETY: this module is built only for targets that have SSE2.
+    let pads = unsafe { _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_setzero_si128())) };
+    (!pads).trailing_zeros() as usize
+}
+
+#[inline(always)]
+pub fn single_run(window: &[u8; 16]) -> usize {
+    let bytes: __m128i = zerocopy::transmute!(*window);
+    // SAFETY: this module is built only for targets that have SSE2.
+    let others = unsafe {
+        let odd = _mm_slli_epi64::<7>(bytes);
+        _mm_movemask_epi8(_mm_or_si128(odd, _mm_cmpeq_epi8(bytes, _mm_set1_epi8(2))))
+    };
+    (others | 1 << 16).trailing_zeros() as usize
+}
+
+pub fn find_pattern(bytes: &[u8]) -> Option<usize> {
+    // Asking the processor is slow in a virtual machine, and most searches end at once.
+    const NEAR: usize = 256;
+    let near = plain::find_pattern(bytes.get(..NEAR).unwrap_or(bytes));
+    if near.is_some() || bytes.len() <= NEAR {
+        return near;
+    }
+    if !has_avx2() {
+        return plain::find_pattern(bytes);
+    }
+    // SAFETY: the processor and the operating system support AVX2, as just checked.
+    unsafe { find_pattern_avx2(bytes) }
+}
+
+#[target_feature(enable = "avx2")]
+fn find_pattern_avx2(bytes: &[u8]) -> Option<usize> {
+    const STRIDE: usize = 128;
+    let even = _mm256_set1_epi64x(plain::EVEN_WORD as i64);
+    let odd = _mm256_set1_epi64x(plain::ODD_WORD as i64);
+    let look_closely = |index: usize| {
+        let start = index.wrapping_mul(STRIDE).saturating_sub(8);
+        let end = start.saturating_add(STRIDE + 32).min(bytes.len());
+        plain::find_pattern(bytes.get(start..end)?).map(|found| start.wrapping_add(found))
+    };
+    let (strides, _) = bytes.as_chunks::<STRIDE>();
+    for (index, stride) in strides.iter().enumerate() {
+        let vectors: [__m256i; 4] = zerocopy::transmute!(*stride);
+        let mut hits = _mm256_setzero_si256();
+        for words in vectors {
+            hits = _mm256_or_si256(hits, _mm256_cmpeq_epi64(words, even));
+            hits = _mm256_or_si256(hits, _mm256_cmpeq_epi64(words, odd));
+        }
+        if _mm256_movemask_epi8(hits) != 0
+            && let Some(found) = look_closely(index)
+        {
+            return Some(found);
+        }
+    }
+    look_closely(strides.len())
+}
+
+fn has_avx2() -> bool {
+    const UNKNOWN: u8 = 2;
+    static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
+    if ANSWER.load(Relaxed) == UNKNOWN {
+        ANSWER.store(detect_avx2().into(), Relaxed);
+    }
+    ANSWER.load(Relaxed) == 1
+}
+
+#[allow(unused_unsafe, reason = "CPUID is a safe function only in later compilers")]
+fn detect_avx2() -> bool {
+    const OSXSAVE_AND_AVX: u32 = 1 << 27 | 1 << 28;
+    const SAVES_XMM_AND_YMM: u64 = 0b110;
+    // SAFETY: every x86-64 processor has CPUID, and XGETBV runs only once OSXSAVE promises it.
+    unsafe {
+        __cpuid_count(0, 0).eax >= 7
+            && __cpuid_count(1, 0).ecx & OSXSAVE_AND_AVX == OSXSAVE_AND_AVX
+            && _xgetbv(0) & SAVES_XMM_AND_YMM == SAVES_XMM_AND_YMM
+            && __cpuid_count(7, 0).ebx & 1 << 5 != 0
+    }
+}

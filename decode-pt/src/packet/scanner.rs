@@ -1,0 +1,108 @@
+//! Takes packets one at a time from a stream, and finds the next PSB when it has lost its place.
+
+use ptdec_core::{Cause, Error};
+
+use super::parse::{Fault, Parser};
+pub use super::window::{Carry, Input};
+use super::{PSB, Packet};
+use crate::{Config, Erratum, kernel};
+
+pub enum Scanned {
+    Packet { offset: u64, size: u8, packet: Packet },
+    Error(Error),
+    Skipped { offset: u64, bytes: u64 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scanner {
+    pub parser: Parser,
+    /// While looking for a PSB, the offset from which nothing has been decoded.
+    lost_since: Option<u64>,
+    plain_kernels: bool,
+}
+
+impl Scanner {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            parser: Parser::new(config.errata),
+            lost_since: (!config.no_sync).then_some(config.offset),
+            plain_kernels: config.plain_kernels,
+        }
+    }
+
+    /// Whether the next byte starts a packet, and that byte alone tells its kind.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.lost_since.is_none() && !self.parser.is_in_block()
+    }
+
+    /// The next item, or `None` if it needs more bytes than `input` has.
+    #[inline]
+    pub fn next(&mut self, input: &mut Input<'_>) -> Option<Scanned> {
+        if let Some(offset) = self.lost_since {
+            if !self.search(input) {
+                if !input.is_last {
+                    return None;
+                }
+                input.advance(input.available());
+            }
+            self.lost_since = None;
+            let bytes = input.offset().saturating_sub(offset);
+            if bytes > 0 {
+                return Some(Scanned::Skipped { offset, bytes });
+            }
+        }
+        let (offset, available, window) = (input.offset(), input.available(), input.window());
+        if available == 0 {
+            return None;
+        }
+        let mut parser = self.parser;
+        let parsed = parser.parse(&window);
+        let needed = match parsed {
+            Ok((size, _)) if input.is_last => size,
+            Ok((size, _)) => Parser::bytes_needed(&window, size),
+            Err(fault) => fault.examined,
+        };
+        match parsed {
+            _ if usize::from(needed) > available => {
+                let cut = Fault { cause: Cause::Truncated, examined: needed, suspect: None };
+                input.is_last.then(|| self.fail(input, cut))
+            }
+            Ok((size, packet)) => {
+                self.parser = parser;
+                input.advance(size.into());
+                Some(Scanned::Packet { offset, size, packet })
+            }
+            Err(fault) => Some(self.fail(input, fault)),
+        }
+    }
+
+    fn fail(&mut self, input: &mut Input<'_>, fault: Fault) -> Scanned {
+        let mut error = Error::new(input.offset(), fault.cause);
+        error.erratum = fault.suspect.or(self.parser.suspect).map(Erratum::name);
+        self.lost_since = Some(error.offset);
+        // A packet that was cut short may have taken the start of a PSB for its payload.
+        input.position = input.position.wrapping_sub(PSB.len() as isize - 1);
+        Scanned::Error(error)
+    }
+
+    /// Moves to the next PSB, or as far as is sure to hold none.
+    #[inline(never)]
+    fn search(&self, input: &mut Input<'_>) -> bool {
+        while input.position < 0 && input.available() >= PSB.len() && input.window() != PSB {
+            input.advance(1);
+        }
+        if let Some(rest) = input.chunk.get(input.position as usize..) {
+            let found = kernel::find_pattern(rest, self.plain_kernels);
+            input.advance(found.unwrap_or(rest.len().saturating_sub(PSB.len() - 1)));
+        }
+        if input.available() < PSB.len() {
+            return false;
+        }
+        // In a longer run of the pattern, the first pairs are another packet's payload.
+        while input.copy(input.position.wrapping_add(2)) == PSB {
+            input.advance(2);
+        }
+        input.is_last || input.available() >= PSB.len() + 2
+    }
+}

@@ -1,0 +1,87 @@
+//! Makes a row of chunks look like one run of bytes.
+//!
+//! The last bytes of earlier chunks are kept, and have negative positions. They hold the packet
+//! that straddles two chunks, and the bytes before an error in which a PSB may have begun.
+
+use super::parse::Window;
+
+/// Up to 17 bytes that wait for the next chunk, and 15 before them.
+const KEPT: usize = 32;
+
+/// What stays between chunks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Carry {
+    recent: [u8; KEPT],
+    /// How many of the recent bytes have not been decoded.
+    undecoded: u8,
+    /// The offset of the next chunk.
+    end: u64,
+}
+
+impl Carry {
+    pub const fn new(offset: u64) -> Self {
+        Self { recent: [0; KEPT], undecoded: 0, end: offset }
+    }
+
+    /// Starts on `chunk`. With `is_last`, nothing comes after it.
+    #[inline]
+    pub fn open<'a>(&self, chunk: &'a [u8], is_last: bool) -> Input<'a> {
+        let position = isize::from(self.undecoded).wrapping_neg();
+        Input { recent: self.recent, start: self.end, chunk, position, is_last }
+    }
+
+    /// Ends a chunk and returns how much of it was taken: all, unless decoding was paused.
+    pub fn close(&mut self, input: &Input<'_>, is_paused: bool) -> usize {
+        let taken = if is_paused { input.position.max(0) } else { input.chunk.len() as isize };
+        self.recent = input.copy(taken.wrapping_sub(KEPT as isize));
+        self.undecoded = taken.wrapping_sub(input.position) as u8;
+        self.end = self.end.wrapping_add(taken as u64);
+        taken as usize
+    }
+}
+
+/// A place in the chunk being decoded.
+pub struct Input<'a> {
+    recent: [u8; KEPT],
+    /// The offset of position 0.
+    pub start: u64,
+    pub chunk: &'a [u8],
+    pub position: isize,
+    pub is_last: bool,
+}
+
+impl Input<'_> {
+    #[inline]
+    pub fn offset(&self) -> u64 {
+        self.start.wrapping_add(self.position as u64)
+    }
+
+    #[inline]
+    pub fn available(&self) -> usize {
+        (self.chunk.len() as isize).wrapping_sub(self.position) as usize
+    }
+
+    #[inline]
+    pub fn advance(&mut self, bytes: usize) {
+        self.position = self.position.wrapping_add(bytes as isize);
+    }
+
+    /// The next 16 bytes, with zeros for those that have not come.
+    #[inline]
+    pub fn window(&self) -> Window {
+        self.copy(self.position)
+    }
+
+    #[inline]
+    pub fn copy<const N: usize>(&self, from: isize) -> [u8; N] {
+        match self.chunk.get(from as usize..).and_then(<[u8]>::first_chunk) {
+            Some(bytes) => *bytes,
+            None => core::array::from_fn(|index| self.byte(from.wrapping_add(index as isize))),
+        }
+    }
+
+    fn byte(&self, position: isize) -> u8 {
+        let recent = || self.recent.get(position.wrapping_add(KEPT as isize) as usize);
+        self.chunk.get(position as usize).or_else(recent).copied().unwrap_or(0)
+    }
+}

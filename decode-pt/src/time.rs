@@ -1,0 +1,234 @@
+//! An estimate of the time stamp counter (TSC) from three clocks.
+//!
+//! A TSC packet gives the time outright. MTCs count a crystal that the TMA ties to it. CYCs count
+//! core cycles, whose length must be learnt as the trace goes: from a CBR, or from how many of
+//! them fit between two MTCs or two TSCs.
+
+use crate::{ClockConfig, Config, Erratum, Packet};
+
+/// Ticks a cycle are kept with this many bits of fraction.
+const FRACTION: u32 = 8;
+
+/// Follows the timing packets of one trace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Clock {
+    config: ClockConfig,
+    has_skl168: bool,
+    now: u64,
+    has_tsc: bool,
+    /// The time of the last TSC or MTC.
+    base: u64,
+    /// Ticks that CYCs have added since.
+    since_base: u64,
+    crystal: Crystal,
+    /// The crystal when the cycles of the next CYC began to count.
+    cyc_start: u32,
+    skipped_cyc: bool,
+    in_status: bool,
+    calibration: Calibration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Crystal {
+    Unknown,
+    /// MTCs cannot be tied to the last TSC until its TMA comes.
+    AwaitsTma,
+    /// Of which only 16 bits are known.
+    FromTma(u32),
+    FromMtc(u32),
+}
+
+/// The length of a core cycle, and the intervals that will measure it next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Calibration {
+    ticks_per_cycle: Option<u64>,
+    tsc: Option<u64>,
+    cycles_since_tsc: u64,
+    crystal: Option<u32>,
+    cycles_since_mtc: u64,
+    after_psb: bool,
+}
+
+impl Clock {
+    /// A clock that has seen no packet.
+    pub fn new(config: &Config) -> Self {
+        Self {
+            config: ClockConfig { mtc_frequency: config.clock.mtc_frequency & 15, ..config.clock },
+            has_skl168: config.errata.contains(Erratum::Skl168),
+            now: 0,
+            has_tsc: false,
+            base: 0,
+            since_base: 0,
+            crystal: Crystal::Unknown,
+            cyc_start: 0,
+            skipped_cyc: false,
+            in_status: false,
+            calibration: Calibration::default(),
+        }
+    }
+
+    /// The low 56 bits of the time stamp counter, once a TSC packet has come.
+    #[inline]
+    pub fn tsc(&self) -> Option<u64> {
+        self.has_tsc.then_some(self.now)
+    }
+
+    /// As [`tsc`](Self::tsc), but counting from 0 until a TSC packet comes.
+    pub fn ticks(&self) -> u64 {
+        self.now
+    }
+
+    /// The length of a core cycle, in 256ths of a tick, once it is known.
+    pub fn cycle_length(&self) -> Option<u64> {
+        self.calibration.ticks_per_cycle
+    }
+
+    /// Takes the next packet, of any kind.
+    #[inline(always)]
+    pub fn update(&mut self, packet: &Packet) {
+        match *packet {
+            Packet::Psb => (self.in_status, self.calibration.after_psb) = (true, true),
+            Packet::PsbEnd => self.in_status = false,
+            Packet::Overflow => self.overflow(),
+            Packet::Tsc { tsc } => self.set(tsc),
+            Packet::Tma { ctc, fast_counter } => self.align(ctc, fast_counter),
+            Packet::Mtc { ctc } => self.mtc(ctc),
+            Packet::Cyc { cycles } => self.cyc(cycles),
+            Packet::Cbr { ratio } => self.cbr(ratio),
+            _ => {}
+        }
+    }
+
+    /// The crystal bits up to the highest that an MTC holds.
+    fn crystal_mask(&self) -> u32 {
+        (256 << (self.config.mtc_frequency & 15)) - 1
+    }
+
+    fn crystal_to_ticks(&self, crystal: u32) -> u64 {
+        let ticks = u64::from(crystal) * u64::from(self.config.tsc_ticks);
+        ticks.checked_div(self.config.crystal_ticks.into()).unwrap_or(0)
+    }
+
+    fn overflow(&mut self) {
+        let keeps = self.config.keep_calibration_on_overflow;
+        let ticks_per_cycle = self.calibration.ticks_per_cycle.filter(|_| keeps);
+        self.calibration = Calibration { ticks_per_cycle, ..Calibration::default() };
+        self.in_status = false;
+    }
+
+    #[inline]
+    fn cbr(&mut self, ratio: u8) {
+        if !self.in_status {
+            self.calibration = Calibration::default();
+        }
+        if self.config.nominal_ratio != 0 {
+            self.calibration.measure(self.config.nominal_ratio.into(), ratio.into());
+        }
+    }
+
+    fn set(&mut self, tsc: u64) {
+        // A TSC outside PSB+ follows a sleep, in which no cycles were counted.
+        let calibration = &mut self.calibration;
+        if let (true, Some(last), None) = (self.in_status, calibration.tsc, calibration.crystal) {
+            calibration.measure(tsc.saturating_sub(last), calibration.cycles_since_tsc);
+        }
+        (calibration.tsc, calibration.cycles_since_tsc) = (Some(tsc), 0);
+        (self.now, self.base, self.since_base, self.has_tsc) = (tsc, tsc, 0, true);
+        self.crystal = Crystal::AwaitsTma;
+    }
+
+    fn align(&mut self, ctc: u16, fast_counter: u16) {
+        if self.crystal == Crystal::AwaitsTma {
+            self.base = self.base.wrapping_sub(fast_counter.into());
+            self.since_base = self.since_base.wrapping_add(fast_counter.into());
+            self.cyc_start = u32::from(ctc) & self.crystal_mask();
+            self.crystal = Crystal::FromTma(self.cyc_start);
+        }
+    }
+
+    fn mtc(&mut self, payload: u8) {
+        if self.config.crystal_ticks == 0 || self.config.tsc_ticks == 0 {
+            return;
+        }
+        let new = u32::from(payload) << (self.config.mtc_frequency & 15);
+        self.calibrate_at_mtc(new);
+        let mask = self.crystal_mask();
+        let (old, known_bits) = match self.crystal {
+            Crystal::AwaitsTma => return,
+            Crystal::Unknown => (new, 0),
+            Crystal::FromTma(old) => (old, mask & 0xffff),
+            Crystal::FromMtc(old) => (old, mask),
+        };
+        if known_bits != 0 {
+            let elapsed = self.crystal_to_ticks(new.wrapping_sub(old) & known_bits);
+            self.base = self.base.wrapping_add(elapsed);
+            self.now = self.base;
+        }
+        if self.since_base != 0 || self.skipped_cyc || known_bits != mask {
+            self.cyc_start = new;
+        }
+        (self.crystal, self.since_base, self.skipped_cyc) = (Crystal::FromMtc(new), 0, false);
+    }
+
+    fn calibrate_at_mtc(&mut self, new: u32) {
+        let cycles = self.calibration.cycles_since_mtc;
+        let after_psb = core::mem::take(&mut self.calibration.after_psb);
+        if let Some(old) = self.calibration.crystal {
+            if cycles == 0 {
+                return;
+            }
+            let elapsed = new.wrapping_sub(old) & self.crystal_mask();
+            if !(after_psb && self.has_skl168 && self.lost_a_cyc(elapsed, cycles)) {
+                self.calibration.measure(self.crystal_to_ticks(elapsed), cycles);
+            }
+        }
+        (self.calibration.crystal, self.calibration.cycles_since_mtc) = (Some(new), 0);
+    }
+
+    /// SKL168: an MTC is missing, or the cycles are too few for the time that has passed.
+    fn lost_a_cyc(&self, elapsed: u32, cycles: u64) -> bool {
+        /// Just under the 4096 cycles after which the counter wraps and sends the CYC.
+        const SLACK: u64 = 3840;
+        let Some(ticks_per_cycle) = self.calibration.ticks_per_cycle else { return false };
+        let frequency = self.config.mtc_frequency & 15;
+        let most_ticks = ticks_per_cycle.wrapping_mul(cycles.wrapping_add(SLACK)) >> FRACTION;
+        elapsed >> frequency > 1 || (frequency < 10 && most_ticks < self.crystal_to_ticks(elapsed))
+    }
+
+    #[inline(always)]
+    fn cyc(&mut self, mut cycles: u64) {
+        let calibration = &mut self.calibration;
+        calibration.cycles_since_tsc = calibration.cycles_since_tsc.wrapping_add(cycles);
+        calibration.cycles_since_mtc = calibration.cycles_since_mtc.wrapping_add(cycles);
+        let Some(ticks_per_cycle) = calibration.ticks_per_cycle else {
+            self.skipped_cyc = true;
+            return;
+        };
+        if self.since_base == 0 {
+            cycles = cycles.saturating_sub(self.cycles_before_base(ticks_per_cycle));
+        }
+        let ticks = cycles.wrapping_mul(ticks_per_cycle) >> FRACTION;
+        self.since_base = self.since_base.wrapping_add(ticks);
+        self.now = self.base.wrapping_add(self.since_base);
+    }
+
+    /// The share of a CYC that MTCs have already added to the time.
+    fn cycles_before_base(&self, ticks_per_cycle: u64) -> u64 {
+        match self.crystal {
+            Crystal::FromTma(now) | Crystal::FromMtc(now) if now != self.cyc_start => {
+                let elapsed = now.wrapping_sub(self.cyc_start) & self.crystal_mask();
+                let scaled = self.crystal_to_ticks(elapsed) << FRACTION;
+                scaled.checked_div(ticks_per_cycle).unwrap_or(0)
+            }
+            _ => 0,
+        }
+    }
+}
+
+impl Calibration {
+    #[inline]
+    fn measure(&mut self, ticks: u64, cycles: u64) {
+        let measured = (ticks << FRACTION).checked_div(cycles).filter(|&length| length != 0);
+        self.ticks_per_cycle = measured.or(self.ticks_per_cycle);
+    }
+}

@@ -1,0 +1,205 @@
+//! Code, packets and the expected flow side by side, for what the vectors leave out.
+
+use ptdec_core::{EventKind, Memory, Region, Space};
+use ptdec_pt::{Config, Errata, Erratum, Filter, FlowItem};
+
+use crate::support::{Flow, flow_every_way, from_hex};
+
+/// Bytes from hex and a few names. An address has four hex digits.
+fn assemble(text: &str) -> Vec<u8> {
+    let word = |word: &str| match word.split_once('@') {
+        Some((name, address)) => {
+            let opcodes = [("tip", 0x2d), ("pge", 0x31), ("pgd", 0x21), ("fup", 0x3d)];
+            let [high, low] = from_hex(address)[..] else { panic!("{word}") };
+            vec![opcodes.iter().find(|one| one.0 == name).unwrap().1, low, high]
+        }
+        None => from_hex(match word {
+            "psb" => "02820282028202820282028202820282",
+            "end" => "0223",
+            "ovf" => "02f3",
+            "pgd" => "01",
+            "T" => "06",
+            "N" => "04",
+            "x64" => "9901",
+            "x32" => "9902",
+            "x16" => "9900",
+            hex => hex,
+        }),
+    };
+    // The padding lets the fast path, which keeps clear of the end, see every packet.
+    text.replace("start", "psb x64 fup@1000 end").split(' ').flat_map(word).chain([0; 16]).collect()
+}
+
+fn describe(flow: &Flow) -> String {
+    let words = flow.items.iter().filter_map(|item| match item {
+        FlowItem::Block(block) => {
+            Some(block.addresses().map(|ip| format!("{ip:x}")).collect::<Vec<_>>().join(" "))
+        }
+        FlowItem::Event(event) if matches!(event.kind, EventKind::Sync { .. }) => None,
+        FlowItem::Event(event) => Some(event.kind.name().into()),
+        FlowItem::Error(error) => {
+            let hint = error.erratum.map(|name| format!("({name})")).unwrap_or_default();
+            Some(format!("{}{hint}@{}", error.cause.name(), error.offset))
+        }
+        FlowItem::Skipped { offset, bytes } => Some(format!("skip:{offset}+{bytes}")),
+        _ => None,
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+fn decode(config: Config, code: &str, packets: &str) -> String {
+    describe(&flow_every_way(config, &assemble(packets), &mut Region::new(0x1000, &from_hex(code))))
+}
+
+#[test]
+fn flows() {
+    let cases = [
+        (
+            "16-bit operands",
+            "b83412 e80000 66b878563412 ffe0",
+            "psb x16 fup@1000 end pgd",
+            "1000 1003 1006 100c disabled",
+        ),
+        (
+            "a far jump changes the width",
+            "ea071000000800 b83412 cb",
+            "psb x32 fup@1000 end x16 tip@1007 pgd",
+            "1000 exec-mode 1007 100a disabled",
+        ),
+        (
+            "an uncompressed return pops",
+            "e802000000 0f05 e801000000 c3 c3",
+            "start tip@100c T pgd",
+            "1000 1007 100d 100c 1005 disabled",
+        ),
+        (
+            "a call to the next instruction is not pushed",
+            "e802000000 0f05 e800000000 c3",
+            "start T pgd",
+            "1000 1007 100c 1005 disabled",
+        ),
+        (
+            "untraced code returns to the last call",
+            "e802000000 0f05 e801000000 c3 ffe0",
+            "start pgd@9000 pge@100c T pgd",
+            "1000 1007 100d disabled enabled 100c 1005 disabled",
+        ),
+        (
+            "the last address outlives an overflow",
+            "90 0f05",
+            "psb x64 5d00100100 end ovf fup@1000 pgd",
+            "overflow no-memory@30 skip:30+17",
+        ),
+        (
+            "two deferred targets",
+            "7400 ffe0 ffe0 7400 0f05",
+            "start 0a tip@1004 tip@1006 pgd",
+            "1000 1002 1004 1006 1008 disabled",
+        ),
+        (
+            "a PEBS record inside a walk",
+            "90 90 0f05",
+            "start 026384 0c11223344 02b3 fup@1001 pgd",
+            "bip 1000 bep 1001 1002 disabled",
+        ),
+        ("falling out of the filter range", "90 90 90", "start pgd@1002", "1000 1001 disabled"),
+        (
+            "a MODE.Exec before an overflow's FUP",
+            "40 0f05",
+            "start ovf x32 fup@1000 pgd",
+            "overflow exec-mode 1000 1001 disabled",
+        ),
+        ("junk first", "0f05", "aabbcc start pgd", "skip:0+3 1000 disabled"),
+        (
+            "an endless jump",
+            "ebfe 0f05",
+            "start T psb x64 fup@1002 end pgd",
+            "1000 1000 endless-loop@23 skip:23+1 1002 disabled",
+        ),
+        ("an interrupt in an endless jump", "90 ebfe", "start fup@1001 pgd", "1000 disabled"),
+        ("a return without a call", "c3", "start T", "1000 bad-return@23 skip:23+17"),
+        (
+            "a return that is not taken",
+            "e801000000 90 c3",
+            "start N",
+            "1000 1006 trace-mismatch@23 skip:23+17",
+        ),
+        ("no instruction", "90 06", "start T", "1000 bad-instruction@23 skip:23+17"),
+        ("a deferred TIP that never comes", "ffe0", "start T T", "trace-mismatch@24 skip:24+17"),
+        ("a bad opcode", "0f05", "start c9 aa start pgd", "bad-opcode@23 skip:23+2 1000 disabled"),
+        (
+            "a PSB+ that says tracing is off",
+            "0f05",
+            "start psb end pge@1000 pgd",
+            "bad-status-update@23 enabled 1000 disabled",
+        ),
+        (
+            "the data ends in a PSB+",
+            "0f05",
+            "start pgd psb",
+            "1000 disabled truncated@24 skip:24+32",
+        ),
+    ];
+    for (name, code, packets, want) in cases {
+        assert_eq!(decode(Config::default(), code, packets), want, "{name}");
+    }
+}
+
+#[test]
+fn an_error_names_the_erratum_whose_workaround_removes_it() {
+    use Erratum::*;
+    let cases = [
+        (Bdm70, "0f05", "start pge@1000 pgd", "enabled 1000 disabled"),
+        (
+            Bdm64,
+            "7400 ffe0 90 0f05",
+            "start N 9922 fup@1004 tip@1005 pgd",
+            "1000 transaction-abort async-branch 1005 disabled",
+        ),
+        (Skd007, "ffe0 0f05", "start 07 ovf fup@1002 pgd", "overflow 1002 disabled"),
+        (Skd010, "ffe0 0f05", "start ovf tip@1002 pgd", "overflow 1002 disabled"),
+        (Skl014, "e900100000", "start pgd", "1000 disabled"),
+        (Apl11, "0f05", "start ovf pgd pge@1000 pgd", "overflow enabled 1000 disabled"),
+        (Apl12, "0f05", "start ovf fup@1234 pge@1000 pgd", "overflow enabled 1000 disabled"),
+        (Skz84, "0f05", "start 0273 0102ff0405 c9 pgd", "1000 disabled"),
+    ];
+    for (erratum, code, packets, want) in cases {
+        let mut config = Config::default();
+        (config.errata, config.filters[0]) = (Errata::NONE, Some(Filter::trace(0x1000, 0x10ff)));
+        let without = decode(config, code, packets);
+        assert!(without.contains(&format!("({})", erratum.name())), "{erratum:?}: {without}");
+        config.errata = Errata::NONE.with(erratum);
+        assert_eq!(decode(config, code, packets), want, "{erratum:?}");
+    }
+}
+
+#[test]
+fn the_return_stack_keeps_the_newest_64() {
+    // 1000: jz 1007; call 1000; 1007: ret
+    let packets = format!("start {}T {}", "N ".repeat(70), "T ".repeat(65));
+    let flow = decode(Config::default(), "7405 e8f9ffffff c3", packets.trim());
+    assert_eq!(flow.matches("1007").count(), 65);
+    assert!(flow.contains("bad-return@158"), "{flow}");
+}
+
+#[test]
+fn each_address_space_has_its_own_code() {
+    struct TwoProcesses;
+    impl Memory for TwoProcesses {
+        fn read(&mut self, space: Space, address: u64, buffer: &mut [u8]) -> usize {
+            let code: &[u8] =
+                if space.cr3 == Some(0x20) { &[0x0f, 0x05] } else { &[0x90, 0x0f, 0x05] };
+            Region::new(0x1000, code).read(space, address, buffer)
+        }
+        fn version(&self, space: Space) -> u32 {
+            space.cr3.unwrap_or(0) as u32
+        }
+    }
+    let (first, second) = ("0243020000000000 pge@1000 pgd", "0243040000000000 pge@1000 pgd");
+    let trace =
+        assemble(&format!("psb x64 end {first} {second} psb 0243020000000000 end pge@1000 pgd"));
+    assert_eq!(
+        describe(&flow_every_way(Config::default(), &trace, &mut TwoProcesses)),
+        "paging enabled 1000 disabled paging enabled 1000 1001 disabled enabled 1000 disabled"
+    );
+}
