@@ -6,6 +6,8 @@
 #[doc(hidden)]
 pub mod analysis;
 #[doc(hidden)]
+pub mod debugger;
+#[doc(hidden)]
 pub mod diagnostics;
 #[doc(hidden)]
 pub mod event;

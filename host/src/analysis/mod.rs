@@ -3,4 +3,6 @@
 pub mod access;
 pub mod flow;
 pub mod heat;
+pub mod locks;
 pub mod profile;
+pub mod stacks;

@@ -1,8 +1,11 @@
 //! Results as text, JSON and CSV.
 
+pub mod browser;
 pub mod escape;
+pub mod export;
 pub mod layout;
 pub mod live;
+pub mod locks;
 pub mod recording;
 pub mod trace;
 

@@ -1,7 +1,10 @@
 //! The `ptdec` command: parses flags, runs one subcommand and turns its outcome into an exit code.
 
 #![allow(dead_code)]
+mod debugging;
+mod exporting;
 mod layout;
+mod locks;
 mod reading;
 #[cfg(target_os = "linux")]
 mod recording;
@@ -40,6 +43,12 @@ enum Command {
     Recording(recording::Command),
     #[command(flatten)]
     Layout(layout::Command),
+    #[command(flatten)]
+    Locks(locks::Command),
+    #[command(flatten)]
+    Exporting(exporting::Command),
+    #[command(flatten)]
+    Debugging(debugging::Command),
 }
 
 /// The `-j` flag. It is not global because perf's `record` and `stat` give `-j` other meanings.
@@ -66,7 +75,7 @@ struct Context {
 type Outcome = anyhow::Result<u8>;
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(exporting::arguments());
     let context = Context { format: cli.format, diagnostics: Diagnostics::default() };
     let outcome = match cli.command {
         Command::Tracing(command) => command.run(&context),
@@ -74,6 +83,9 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Recording(command) => command.run(&context),
         Command::Layout(command) => command.run(&context),
+        Command::Locks(command) => command.run(&context),
+        Command::Exporting(command) => command.run(&context),
+        Command::Debugging(command) => command.run(&context),
     };
     context.diagnostics.finish();
     ExitCode::from(match outcome {

@@ -1,0 +1,1 @@
+//! Call stacks of a trace, and what is weighed by them.

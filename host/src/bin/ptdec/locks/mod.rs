@@ -1,0 +1,12 @@
+//! The subcommands about lock waits.
+
+use crate::{Context, Outcome};
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self, _context: &Context) -> Outcome {
+        match self {}
+    }
+}

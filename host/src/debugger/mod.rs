@@ -1,0 +1,1 @@
+//! Walking a trace forward and backward, for GDB.

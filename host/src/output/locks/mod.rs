@@ -1,0 +1,1 @@
+//! Lock waits as text, JSON and CSV.
