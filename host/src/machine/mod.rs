@@ -7,6 +7,7 @@ mod dso;
 mod kernel;
 mod scope;
 mod space;
+mod stacks;
 mod threads;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub use self::dso::Dso;
 pub use self::kernel::is_kernel_itself;
 pub use self::scope::{Location, Scope};
 pub use self::space::{AddressSpace, Inode, Map};
+pub use self::stacks::Shortfalls;
 pub use self::threads::{Comm, Thread};
 use self::{dso::Dsos, dso::Kind, threads::Threads};
 use crate::image::{BuildId, Catalog, is_anonymous, is_jit_dump};
@@ -34,6 +36,7 @@ pub struct Machine {
     /// The space of a process that has mapped nothing.
     empty: Arc<AddressSpace>,
     dsos: Dsos,
+    stacks: stacks::Stacks,
 }
 
 impl Machine {
@@ -45,6 +48,7 @@ impl Machine {
             kernel: Arc::default(),
             empty: Arc::default(),
             dsos: Dsos::new(catalog),
+            stacks: stacks::Stacks::new(header.architecture()),
         };
         header.features.build_ids().iter().for_each(|entry| machine.dsos.add_build_id(entry));
         machine

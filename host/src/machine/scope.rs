@@ -99,6 +99,17 @@ impl<'a> Location<'a> {
         self.image()?.line(self.offset)
     }
 
+    /// `file:line`; without debug information, `symbol+offset` or `dso[offset]`, as in perf.
+    pub fn line_text(&self) -> Option<String> {
+        Some(match (self.line(), self.symbol()) {
+            (Some(line), _) => format!("{}:{}", line.file_name(), line.line),
+            (_, Some(symbol)) => {
+                format!("{}+{}", symbol.name, self.offset.wrapping_sub(symbol.start))
+            }
+            _ => format!("{}[{:x}]", self.dso?.name, self.offset),
+        })
+    }
+
     /// The code from here to the end of the map at most; empty if it is not known.
     pub fn code(&self) -> &'static [u8] {
         let code = self.image().map_or(&[][..], |image| image.code(self.offset));

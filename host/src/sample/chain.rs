@@ -45,12 +45,15 @@ impl Sample<'_> {
         }
     }
 
-    /// Whether the chain follows from `fields.call_chain` alone.
+    /// Whether [`call_chain`](Self::call_chain) can give anything.
     #[inline]
-    pub fn has_plain_chain(&self) -> bool {
-        self.fields.user_stack.is_empty() && !self.has_branch_chain()
+    pub fn may_have_chain(&self) -> bool {
+        !self.fields.call_chain.is_empty()
+            || !self.fields.user_stack.is_empty()
+            || self.has_branch_chain()
     }
 
+    #[inline]
     fn has_branch_chain(&self) -> bool {
         self.event.attr.branch_sample_type.contains(BranchFormat::CALL_STACK)
             && !self.fields.branches.is_empty()
@@ -63,6 +66,10 @@ impl Sample<'_> {
             let calls = || self.fields.branches.iter();
             let innermost = calls().take(1).map(|call| call.to);
             frames.extend(innermost.chain(calls().map(|call| call.from)).map(user));
+        } else if !self.fields.user_stack.is_empty()
+            && frames.iter().all(|frame| frame.mode != CpuMode::User)
+        {
+            self.scope.unwind(self.fields, |address| frames.push(user(address)));
         }
     }
 }

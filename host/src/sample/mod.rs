@@ -4,21 +4,27 @@
 //! [`Sample`] to a [`Sink`], in time order. A sample resolves nothing until it is asked to.
 
 mod chain;
+mod data_source;
+mod filter;
 mod input;
 mod memo;
 mod recording;
 mod replay;
 mod totals;
+mod trace_text;
 mod traced;
 
 use anyhow::Result;
 use ptdec_core::perf::{self, Body, CpuMode, SampleFormat, SampleId};
 
 pub use self::chain::Frame;
+pub use self::data_source::DataSource;
+pub use self::filter::Filter;
 pub use self::input::Input;
 pub use self::memo::Memo;
 pub use self::recording::{Recording, Replayed};
 pub use self::totals::Totals;
+pub use self::trace_text::TraceText;
 pub use self::traced::{BranchFlags, Detail, TraceError, Traced};
 use crate::machine::{Location, Scope};
 pub use crate::perfdata::read::Event;
@@ -97,6 +103,12 @@ pub struct Sideband<'a> {
 pub trait Sink {
     /// Takes a sample. An error ends the replay.
     fn sample(&mut self, sample: &Sample<'_>) -> Result<()>;
+
+    /// Takes a sample that was stored, with its record.
+    #[inline]
+    fn stored_sample(&mut self, _stored: &Stored<'_>, sample: &Sample<'_>) -> Result<()> {
+        self.sample(sample)
+    }
 
     /// Takes any other record: maps, names, forks, exits, switches, lost records.
     fn sideband(&mut self, _record: &Sideband<'_>) -> Result<()> {

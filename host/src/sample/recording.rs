@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use ptdec_core::perf::RecordType;
 
 use super::replay::Replay;
 use super::{Event, Input, Sink, Totals};
@@ -75,8 +76,50 @@ impl Recording {
         self.reader.in_time_order(diagnostics, |stored, _| replay.record(stored, sink))?;
         let replayed = replay.finish();
         replayed.totals.report(&header.name, diagnostics);
+        report_shortfalls(&replayed.machine, diagnostics);
         self.catalog.report_refusals(diagnostics);
         Ok(replayed)
+    }
+
+    /// Why a replay with these `totals` gave nothing to show, and what to do about it.
+    pub fn why_nothing(&self, totals: &Totals, is_filtered: bool) -> String {
+        let name = &self.header().name;
+        let is_decoded = self.events.iter().any(|event| event.synthesized);
+        let has_samples = totals.samples.iter().any(|&count| count > 0);
+        match () {
+            () if is_filtered && (has_samples || is_decoded) => {
+                "no sample passes the filters\n  run it without them to see the names, times and processors that there are".to_owned()
+            }
+            () if is_decoded && totals.aux_bytes > 0 => {
+                format!("the trace in {name} gave no sample of the kinds asked for\n  for every instruction, use --itrace=i1i; for every branch, --itrace=b")
+            }
+            () if totals.aux_bytes > 0 => {
+                format!("{name} holds only a trace, which was not decoded\n  Intel PT and BTS are, unless --no-itrace is given")
+            }
+            () if totals.records.contains_key(&RecordType::STAT) => {
+                format!("{name} holds the counts of `perf stat record`, not samples\n  read it with `perf stat report`")
+            }
+            () if has_samples => format!("no sample in {name} could be used"),
+            () => format!("{name} holds no samples\n  record for longer, or sample more often (-F, -c)"),
+        }
+    }
+}
+
+fn report_shortfalls(machine: &Machine, diagnostics: &Diagnostics) {
+    let shortfalls = machine.unwinding_shortfalls();
+    let causes = [
+        (
+            shortfalls.too_short,
+            "the copy of the stack ends\n  record more of it: --call-graph dwarf,65528",
+        ),
+        (
+            shortfalls.no_information,
+            "a binary or its unwinding tables are missing\n  supply it with --symfs",
+        ),
+        (shortfalls.unsupported, "user code starts: only x86 and 64-bit Arm stacks can be unwound"),
+    ];
+    for (count, cause) in causes.iter().filter(|(count, _)| *count > 0) {
+        diagnostics.note(format!("{count} call chains stop where {cause}"));
     }
 }
 

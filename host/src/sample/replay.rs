@@ -42,17 +42,18 @@ impl<'a> Replay<'a> {
         };
         self.totals.samples[event.index] += 1;
         if event.has(SampleFormat::READ) {
-            return self.counted_samples(event, fields, sink);
+            return self.counted_samples(&stored, event, fields, sink);
         }
         let period =
             if event.has(SampleFormat::PERIOD) { fields.period } else { event.attr.sample_period };
-        sink.sample(&Sample { period, ..sample(&mut self.machine, event, fields) })
+        sink.stored_sample(&stored, &Sample { period, ..sample(&mut self.machine, event, fields) })
     }
 
     /// A sample with counter values stands for one of each event whose counter has moved.
     #[inline(never)]
     fn counted_samples(
         &mut self,
+        stored: &Stored<'_>,
         leader: &Event,
         fields: &perf::Sample<'_>,
         sink: &mut dyn Sink,
@@ -66,11 +67,10 @@ impl<'a> Replay<'a> {
             let before = self.counters.insert((counter.id, tid), counter.value).unwrap_or(0);
             let period = counter.value.checked_sub(before).unwrap_or(counter.value);
             if period > 0 {
-                sink.sample(&Sample {
-                    event,
-                    period,
-                    ..sample(&mut self.machine, leader, fields)
-                })?;
+                sink.stored_sample(
+                    stored,
+                    &Sample { event, period, ..sample(&mut self.machine, leader, fields) },
+                )?;
             }
         }
         Ok(())

@@ -1,1 +1,18 @@
-//! A recording as text, JSON and CSV.
+//! A recording as text, JSON and CSV. The text is perf's.
+
+mod attr;
+mod dump;
+mod graph;
+mod header;
+mod lists;
+mod records;
+mod rows;
+pub mod script;
+mod table;
+mod text;
+
+pub use self::dump::Dump;
+pub use self::header::header;
+pub use self::lists::{EventStyle, build_ids, events, stats};
+pub use self::table::{TableStyle, profile};
+pub use self::text::Text;

@@ -50,6 +50,19 @@ impl Event {
     pub fn has(&self, fields: SampleFormat) -> bool {
         self.attr.sample_type.intersects(fields)
     }
+
+    /// Whether each of its samples is one taken branch, from `ip` to `address`.
+    #[inline]
+    pub fn is_branch(&self) -> bool {
+        const BRANCHES: u64 = 4;
+        (self.attr.kind, self.attr.config, self.attr.sample_period) == (Attr::HARDWARE, BRANCHES, 1)
+    }
+
+    /// Whether it exists only to carry maps and names.
+    pub fn is_dummy(&self) -> bool {
+        const DUMMY: u64 = 9;
+        (self.attr.kind, self.attr.config) == (Attr::SOFTWARE, DUMMY)
+    }
 }
 
 /// The stored events: at least one.

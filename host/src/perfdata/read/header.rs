@@ -41,6 +41,13 @@ pub struct Header {
     pub is_sealed: bool,
 }
 
+impl Header {
+    /// The recorded machine's `uname -m`; as in perf, this machine's if the recording does not say.
+    pub fn architecture(&self) -> String {
+        self.features.text(Feature::ARCH).unwrap_or_else(|| std::env::consts::ARCH.to_owned())
+    }
+}
+
 /// Whether `bytes` start like a perf.data file.
 pub fn is_recording(bytes: &[u8]) -> bool {
     byte_order(bytes).is_some()

@@ -1,12 +1,74 @@
 //! The subcommands that read a recording.
 
+mod buildid_list;
+mod evlist;
+mod report;
+mod script;
+
 use crate::{Context, Outcome};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Show where a recording's samples fell, by command, shared object and symbol
+    Report(Box<report::Report>),
+    /// Print a recording's samples, or its decoded trace, one by one
+    Script(Box<script::ScriptCommand>),
+    /// List a recording's events, and those that decoding will make
+    Evlist(evlist::Evlist),
+    /// List the build ids of a recording's binaries
+    BuildidList(buildid_list::BuildidList),
+}
 
 impl Command {
-    pub fn run(self, _context: &Context) -> Outcome {
-        match self {}
+    pub fn run(self, context: &Context) -> Outcome {
+        match self {
+            Self::Report(command) => command.run(context),
+            Self::Script(command) => command.run(context),
+            Self::Evlist(command) => command.run(context),
+            Self::BuildidList(command) => command.run(context),
+        }
+        .and(Ok(0))
+    }
+}
+
+/// The flags with which `report` and `script` describe a recording instead of, or before, using it.
+#[derive(clap::Args)]
+#[command(next_help_heading = "About the recording")]
+struct Description {
+    /// First describe the recorded machine, command and events
+    #[arg(long)]
+    header: bool,
+    /// Only describe them
+    #[arg(long)]
+    header_only: bool,
+    /// Print every record, as bytes and as fields, and each trace's packets
+    #[arg(short = 'D', long)]
+    dump_raw_trace: bool,
+}
+
+impl Description {
+    /// Returns whether the command has nothing more to do.
+    fn run(&self, recording: &ptdec::sample::Recording, context: &Context) -> anyhow::Result<bool> {
+        use ptdec::output::{Format, recording as output};
+
+        let (mut text, out) = (output::Text::default(), &mut std::io::stdout().lock());
+        if self.header || self.header_only {
+            output::header(recording.header(), context.format, &mut text);
+            text.flush(out)?;
+        }
+        if self.dump_raw_trace && !self.header_only {
+            let only_text =
+                "-D prints only text; for packets as JSON, run: ptdec dump --format json FILE";
+            anyhow::ensure!(
+                context.format == Format::Text,
+                ptdec::diagnostics::Usage(only_text.into())
+            );
+            let mut dump = output::Dump::new(recording.header(), out);
+            let replayed = recording.replay(&context.diagnostics, &mut dump)?;
+            dump.finish()?;
+            output::stats(&replayed.totals, recording.events(), context.format, &mut text);
+            text.flush(out)?;
+        }
+        Ok(self.header_only || self.dump_raw_trace)
     }
 }

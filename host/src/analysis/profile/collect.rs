@@ -1,0 +1,325 @@
+//! Counts samples by row and call chain.
+
+use anyhow::Result;
+use ptdec_core::perf::{BranchEntry, CpuMode};
+
+use super::cells::{Cell, Draft, Numbering, Place, Site};
+use super::keys::Aspect;
+use super::{Key, Options, Weight};
+use crate::machine::{Comm, Location};
+use crate::sample::{BranchFlags, Frame, Memo, Sample, Sink, TraceText};
+
+/// What other analyses know of a sample.
+#[derive(Clone, Debug, Default)]
+pub struct Attribution {
+    /// The instruction that caused it, if that is not the sampled one.
+    pub ip: Option<u64>,
+    /// The values of the keys `access`, `type` and `member`.
+    pub texts: Vec<(Key, String)>,
+}
+
+/// Looks at each sample before it is counted.
+pub type Attributor<'a> = Box<dyn FnMut(&Sample<'_>, &mut Attribution) + 'a>;
+
+/// All that a row can depend on, unless there is an [`Attribution`] or the key `trace`.
+#[derive(PartialEq, Eq, Hash)]
+struct Origin {
+    version: u64,
+    ip: u64,
+    /// The name, and the thread if a key or filter needs it.
+    thread: u64,
+    /// The event, the mode, and the processor if a key needs it.
+    rest: u64,
+}
+
+/// Where a row's cells start, after its event and whether the filter hides its thread and code.
+pub(super) const FIRST_CELL: usize = 3;
+
+/// The numbered values that counts refer to.
+#[derive(Default)]
+pub(super) struct Dictionary {
+    pub cells: Numbering<Draft>,
+    pub sites: Numbering<Site>,
+    pub rows: Numbering<Box<[u32]>>,
+}
+
+/// Builds a [`Profile`](super::Profile) from samples.
+pub struct Profiler<'a> {
+    pub(super) options: Options,
+    pub(super) dictionary: Dictionary,
+    /// A row, then the sites of a call chain, innermost first.
+    pub(super) stacks: Numbering<Box<[u32]>>,
+    pub(super) stack_weights: Vec<Weight>,
+    /// By row: the samples without a call chain.
+    pub(super) row_weights: Vec<Weight>,
+    attributors: Vec<Attributor<'a>>,
+    /// Masks for the parts of an [`Origin`] that matter.
+    tid_mask: u64,
+    cpu_mask: u64,
+    is_plain: bool,
+    uses_chains: bool,
+    rows: Memo<Origin, u32>,
+    branch_rows: Memo<(Origin, BranchEntry), u32>,
+    /// Each frame's place in `frame_sites`.
+    frames: Memo<(u64, Frame), (u32, u32)>,
+    frame_sites: Vec<u32>,
+    trace_text: TraceText,
+    chain: Vec<Frame>,
+    stack: Vec<u32>,
+}
+
+impl<'a> Profiler<'a> {
+    /// Starts with no samples.
+    pub fn new(options: Options, attributors: Vec<Attributor<'a>>) -> Self {
+        let has = |key| options.keys.contains(&key);
+        let needs_tid =
+            has(Key::Pid) || has(Key::Tid) || has(Key::Tgid) || options.filter.chooses_threads();
+        Self {
+            tid_mask: if needs_tid { !0 } else { 0 },
+            cpu_mask: if has(Key::Cpu) { !0 } else { 0 },
+            is_plain: attributors.is_empty() && !has(Key::Trace) && !options.by_branch,
+            uses_chains: options.children || options.graph.is_some(),
+            options,
+            attributors,
+            dictionary: Dictionary::default(),
+            stacks: Numbering::default(),
+            stack_weights: Vec::new(),
+            row_weights: Vec::new(),
+            rows: Memo::default(),
+            branch_rows: Memo::default(),
+            frames: Memo::default(),
+            frame_sites: Vec::new(),
+            trace_text: TraceText::default(),
+            chain: Vec::new(),
+            stack: Vec::new(),
+        }
+    }
+
+    #[inline]
+    fn origin(&self, sample: &Sample<'_>) -> Option<Origin> {
+        let (Comm(comm), tid) = (sample.scope.thread.comm, sample.scope.thread.tid as u32);
+        let event = (sample.event.index as u64) << 3 | sample.mode() as u64;
+        Some(Origin {
+            version: sample.scope.version()?,
+            ip: sample.fields.ip,
+            thread: u64::from(comm) | (u64::from(tid) << 32 & self.tid_mask),
+            rest: event | (u64::from(sample.fields.cpu) << 32 & self.cpu_mask),
+        })
+    }
+
+    #[inline(never)]
+    fn count_attributed(&mut self, sample: &Sample<'_>) {
+        if self.options.by_branch {
+            return self.count_branches(sample);
+        }
+        let mut attribution = Attribution::default();
+        self.attributors.iter_mut().for_each(|attribute| attribute(sample, &mut attribution));
+        if self.options.keys.contains(&Key::Trace) && sample.event.tracepoint.is_some() {
+            let mut text = Vec::new();
+            self.trace_text.write(sample, &mut text);
+            attribution.texts.push((Key::Trace, String::from_utf8_lossy(&text).into_owned()));
+        }
+        let mut fields = *sample.fields;
+        fields.ip = attribution.ip.unwrap_or(fields.ip);
+        let row = self.dictionary.row(
+            &self.options,
+            &Sample { fields: &fields, ..*sample },
+            None,
+            &attribution,
+        );
+        self.count(sample, row, fields.ip);
+    }
+
+    fn count_branches(&mut self, sample: &Sample<'_>) {
+        // A decoded branch is a stack of one.
+        let is_branch = sample.event.is_branch() && sample.fields.branches.is_empty();
+        let flags = sample.traced.map_or(BranchFlags::empty(), |traced| traced.flags);
+        let bits = [(BranchFlags::IN_TRANSACTION, 4), (BranchFlags::ABORT, 8)];
+        let flags = bits.iter().filter(|bit| flags.contains(bit.0)).map(|bit| bit.1).sum();
+        let own = is_branch.then_some(BranchEntry {
+            from: sample.fields.ip,
+            to: sample.fields.address,
+            flags,
+        });
+        let uses_ip =
+            self.options.keys.iter().any(|key| key.aspect().is_some() && !key.needs_branches());
+        for branch in sample.fields.branches.iter().chain(own) {
+            let origin = self
+                .origin(sample)
+                .map(|origin| Origin { ip: if uses_ip { origin.ip } else { 0 }, ..origin });
+            let make = || {
+                self.dictionary.row(&self.options, sample, Some(branch), &Attribution::default())
+            };
+            let row = self.branch_rows.get(origin.map(|origin| (origin, branch)), make);
+            Weight::at(&mut self.row_weights, row).add(Weight { samples: 1, period: 1 });
+        }
+    }
+
+    #[inline]
+    fn count(&mut self, sample: &Sample<'_>, row: u32, ip: u64) {
+        let weight = Weight { samples: 1, period: sample.period };
+        if self.uses_chains && sample.may_have_chain() {
+            let stack = self.stack(sample, row, ip);
+            Weight::at(&mut self.stack_weights, stack).add(weight);
+        } else {
+            Weight::at(&mut self.row_weights, row).add(weight);
+        }
+    }
+
+    #[inline(never)]
+    fn stack(&mut self, sample: &Sample<'_>, row: u32, ip: u64) -> u32 {
+        sample.call_chain(&mut self.chain);
+        self.chain.truncate(self.options.max_stack);
+        if let Some(leaf) = self.chain.first_mut().filter(|leaf| leaf.address == sample.fields.ip) {
+            leaf.address = ip;
+        }
+        if self.frame_sites.len() > 1 << 20 {
+            self.frame_sites.clear();
+            self.frames.clear();
+        }
+        self.stack.clear();
+        self.stack.push(row);
+        let version = sample.scope.version();
+        for &frame in &self.chain {
+            let (start, count) = self.frames.get(version.map(|version| (version, frame)), || {
+                let location = sample.scope.locate(frame.mode, frame.address);
+                let sites = self.dictionary.frame_sites(&self.options, &location, frame.mode);
+                if let [site] = sites[..] {
+                    return (site, 0);
+                }
+                self.frame_sites.extend(&sites);
+                ((self.frame_sites.len() - sites.len()) as u32, sites.len() as u32)
+            });
+            match count {
+                0 => self.stack.push(start),
+                _ => self.stack.extend(&self.frame_sites[start as usize..][..count as usize]),
+            }
+        }
+        self.stacks.number_of(&self.stack[..])
+    }
+}
+
+impl Sink for Profiler<'_> {
+    fn sample(&mut self, sample: &Sample<'_>) -> Result<()> {
+        if !self.options.filter.allows_moment(sample.time(), sample.cpu()) {
+            return Ok(());
+        }
+        if self.is_plain {
+            let origin = self.origin(sample);
+            let make = || self.dictionary.row(&self.options, sample, None, &Attribution::default());
+            let row = self.rows.get(origin, make);
+            self.count(sample, row, sample.fields.ip);
+        } else {
+            self.count_attributed(sample);
+        }
+        Ok(())
+    }
+}
+
+impl Dictionary {
+    fn cell(&mut self, cell: Cell) -> u32 {
+        self.cells.number(Draft::Ready(cell))
+    }
+
+    /// The sites of one frame: the functions inlined there, if asked for, and then its own.
+    fn frame_sites(
+        &mut self,
+        options: &Options,
+        location: &Location<'_>,
+        mode: CpuMode,
+    ) -> Vec<u32> {
+        let mut site = Site { is_hidden: !options.filter.allows_code(location), ..Site::default() };
+        let aspects = options.keys.iter().filter_map(|key| Some(key.aspect()?.0));
+        for aspect in aspects.filter(|&aspect| aspect != Aspect::Symbol).chain([Aspect::Symbol]) {
+            site.cells[aspect as usize] = self.cell(Cell::of(aspect, location, mode));
+        }
+        let image = location.image().filter(|_| options.inline);
+        let frames = image.map(|image| image.frames(location.offset)).unwrap_or_default();
+        let names = frames
+            .iter()
+            .filter(|frame| frame.is_inlined)
+            .filter_map(|frame| frame.function.as_ref());
+        let mut sites = Vec::new();
+        for name in names {
+            let mut inlined = site;
+            inlined.cells[Aspect::Symbol as usize] =
+                self.cell(Cell::Place(Place::new(location, mode).inlined(name)));
+            sites.push(self.sites.number(inlined));
+        }
+        sites.push(self.sites.number(site));
+        sites
+    }
+
+    fn row(
+        &mut self,
+        options: &Options,
+        sample: &Sample<'_>,
+        branch: Option<BranchEntry>,
+        attribution: &Attribution,
+    ) -> u32 {
+        let (scope, filter, own) = (&sample.scope, &options.filter, sample.location());
+        let ends = branch.map(|branch| [branch.from, branch.to].map(|end| scope.locate_any(end)));
+        let is_allowed = match &ends {
+            Some(ends) => ends.iter().any(|end| filter.allows_code(end)),
+            None => filter.allows_code(&own),
+        };
+        let mut row = vec![
+            sample.event.index as u32,
+            (!filter.allows_thread(scope)).into(),
+            (!is_allowed).into(),
+        ];
+        for &key in &options.keys {
+            let draft = match (key.aspect(), &ends) {
+                (Some((aspect, is_target)), Some(ends)) if key.needs_branches() => {
+                    let end = &ends[usize::from(is_target)];
+                    let mode = end
+                        .dso
+                        .map(|dso| if dso.is_kernel() { CpuMode::Kernel } else { CpuMode::User });
+                    Draft::Ready(Cell::of(aspect, end, mode.unwrap_or_default()))
+                }
+                (Some((aspect, _)), _) => Draft::Ready(Cell::of(aspect, &own, sample.mode())),
+                (None, _) => {
+                    other_cell(key, options, sample, branch.unwrap_or_default(), attribution)
+                }
+            };
+            row.push(self.cells.number(draft));
+        }
+        self.rows.number_of(&row[..])
+    }
+}
+
+fn other_cell(
+    key: Key,
+    options: &Options,
+    sample: &Sample<'_>,
+    branch: BranchEntry,
+    attribution: &Attribution,
+) -> Draft {
+    let thread = sample.scope.thread;
+    let cell = match key {
+        Key::Comm => return Draft::Comm(thread.comm),
+        // perf's `pid` is the thread; beside `tid`, it can only mean the process.
+        Key::Pid if !options.keys.contains(&Key::Tid) => {
+            return Draft::Task(thread.tid, thread.comm);
+        }
+        Key::Tid => return Draft::Task(thread.tid, thread.comm),
+        Key::Pid | Key::Tgid => {
+            return Draft::Task(
+                thread.pid,
+                sample.scope.machine.thread(thread.pid).unwrap_or(thread).comm,
+            );
+        }
+        Key::Cpu => sample.cpu().map(|cpu| Cell::Number(cpu.into())),
+        Key::Mispredict => (branch.predicted() || branch.mispredicted())
+            .then_some(Cell::Flag(branch.mispredicted())),
+        Key::InTx => Some(Cell::Flag(branch.in_transaction())),
+        Key::Abort => Some(Cell::Flag(branch.aborted())),
+        Key::Cycles => (branch.cycles() > 0).then_some(Cell::Number(branch.cycles().into())),
+        _ => attribution
+            .texts
+            .iter()
+            .find(|text| text.0 == key)
+            .map(|text| Cell::Text(text.1.clone())),
+    };
+    Draft::Ready(cell.unwrap_or(Cell::Unknown))
+}

@@ -1,0 +1,34 @@
+//! `ptdec buildid-list`.
+
+use anyhow::Result;
+use ptdec::analysis::profile::{BuildIds, build_ids};
+use ptdec::output::recording::{self as output, Text};
+use ptdec::sample::{Input, Recording};
+
+use crate::Context;
+
+#[derive(clap::Args)]
+pub struct BuildidList {
+    #[command(flatten)]
+    input: Input,
+    /// Only the binaries that samples fell in
+    #[arg(short = 'H', long)]
+    with_hits: bool,
+}
+
+impl BuildidList {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let recording = Recording::open(&self.input, &context.diagnostics)?;
+        let which = if self.with_hits { BuildIds::Hit } else { BuildIds::All };
+        let entries = build_ids(&recording, which, &context.diagnostics)?;
+        if entries.is_empty() {
+            let name = &recording.header().name;
+            context
+                .diagnostics
+                .note(format!("{name} gives no build ids, so its binaries cannot be checked"));
+        }
+        let mut text = Text::default();
+        output::build_ids(&entries, context.format, &mut text);
+        Ok(text.flush(&mut std::io::stdout())?)
+    }
+}

@@ -1,0 +1,56 @@
+//! `ptdec report`.
+
+use std::io::stdout;
+
+use anyhow::Result;
+use ptdec::analysis::profile::{Profiler, Request};
+use ptdec::output::Format;
+use ptdec::output::recording::{self as output, TableStyle, Text};
+use ptdec::sample::{Input, Recording, Sample};
+
+use super::Description;
+use crate::Context;
+
+#[derive(clap::Args)]
+pub struct Report {
+    #[command(flatten)]
+    input: Input,
+    /// Print text, even on a terminal
+    #[arg(long)]
+    stdio: bool,
+    /// Count the records by type, instead
+    #[arg(long)]
+    stats: bool,
+    #[command(flatten)]
+    request: Request,
+    #[command(flatten)]
+    style: TableStyle,
+    #[command(flatten)]
+    description: Description,
+}
+
+impl Report {
+    pub fn run(mut self, context: &Context) -> Result<()> {
+        let Context { format, diagnostics } = context;
+        let recording = Recording::open(&self.input, diagnostics)?;
+        if self.description.run(&recording, context)? {
+            return Ok(());
+        }
+        if self.stats {
+            let replayed = recording.replay(diagnostics, &mut |_: &Sample<'_>| Ok(()))?;
+            let mut text = Text::default();
+            output::stats(&replayed.totals, recording.events(), *format, &mut text);
+            return Ok(text.flush(&mut stdout())?);
+        }
+        let options = self.request.resolve(&recording, *format == Format::Text)?;
+        let mut profiler = Profiler::new(options, Vec::new());
+        let replayed = recording.replay(diagnostics, &mut profiler)?;
+        let profile = profiler.finish(recording.events(), &replayed.machine);
+        if let Some(why) = profile.why_empty(&recording, &replayed.totals) {
+            diagnostics.note(format!("the report is empty: {why}"));
+        }
+        self.style.has_header = self.description.header;
+        let recorded = (recording.events(), &replayed.totals);
+        Ok(output::profile(&profile, recorded, &self.style, *format, &mut stdout().lock())?)
+    }
+}

@@ -1,0 +1,61 @@
+//! An event's settings, as `perf evlist -v` lists them.
+
+use bitflags::Flags;
+use ptdec_core::perf::{Attr, AttrFlags};
+
+/// `A|B`, with any bits that have no name in hexadecimal.
+fn names<F: Flags<Bits = u64>>(flags: F) -> String {
+    let mut known = flags.iter_names();
+    let mut names: Vec<_> = known.by_ref().map(|(name, _)| name.to_owned()).collect();
+    names.extend(
+        (!known.remaining().is_empty()).then(|| format!("{:#x}", known.remaining().bits())),
+    );
+    names.join("|")
+}
+
+/// The name and value of each setting that is not zero, in perf's order.
+pub fn settings(attr: &Attr) -> Vec<(String, String)> {
+    let hex = |value: u64| format!("{value:#x}");
+    let named = |(name, value): (&str, String)| (name.to_owned(), value);
+    let before = [
+        ("type", attr.kind.to_string()),
+        ("size", attr.size.to_string()),
+        ("config", hex(attr.config)),
+        ("{ sample_period, sample_freq }", attr.sample_period.to_string()),
+        ("sample_type", names(attr.sample_type)),
+        ("read_format", names(attr.read_format)),
+    ];
+    let flags = AttrFlags::FLAGS.iter().filter(|flag| flag.is_named()).map(|flag| {
+        let mask = flag.value().bits();
+        (
+            flag.name().to_lowercase(),
+            ((attr.flags.bits() & mask) >> mask.trailing_zeros()).to_string(),
+        )
+    });
+    let after = [
+        ("{ wakeup_events, wakeup_watermark }", attr.wakeup.to_string()),
+        ("bp_type", attr.bp_type.bits().to_string()),
+        ("{ bp_addr, config1 }", hex(attr.config1)),
+        ("{ bp_len, config2 }", hex(attr.config2)),
+        ("branch_sample_type", names(attr.branch_sample_type)),
+        ("sample_regs_user", hex(attr.sample_regs_user)),
+        ("sample_stack_user", attr.sample_stack_user.to_string()),
+        ("clockid", attr.clockid.to_string()),
+        ("sample_regs_intr", hex(attr.sample_regs_intr)),
+        ("aux_watermark", attr.aux_watermark.to_string()),
+        ("sample_max_stack", attr.sample_max_stack.to_string()),
+        ("aux_sample_size", attr.aux_sample_size.to_string()),
+        ("aux_action", attr.aux_action.to_string()),
+        ("sig_data", attr.sig_data.to_string()),
+        ("config3", hex(attr.config3)),
+        ("config4", hex(attr.config4)),
+    ];
+    let all = before.map(named).into_iter().chain(flags).chain(after.map(named));
+    all.filter(|(_, value)| !matches!(value.as_str(), "" | "0" | "0x0")).collect()
+}
+
+/// The settings on one line, with `between` each name and value.
+pub fn line(attr: &Attr, between: &str) -> String {
+    let pairs = settings(attr).into_iter().map(|(name, value)| [name, value].join(between));
+    pairs.collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,85 @@
+//! A profile's rows as JSON and CSV.
+
+use serde_json::{Value, json};
+
+use super::Text;
+use crate::analysis::profile::{Cell, Key, Profile, Row, Table};
+use crate::output::escape;
+use crate::sample::Event;
+
+fn value(key: Key, cell: &Cell) -> Value {
+    match cell {
+        Cell::Unknown if matches!(key, Key::Dso | Key::DsoFrom | Key::DsoTo) => "[unknown]".into(),
+        Cell::Unknown => Value::Null,
+        Cell::Text(text) => text.as_str().into(),
+        Cell::Number(number) => (*number).into(),
+        Cell::Flag(flag) => (*flag).into(),
+        Cell::Task(id, _) => (*id).into(),
+        Cell::Place(place) => place.name.clone().into(),
+    }
+}
+
+/// The fields of every row, in order.
+fn names(profile: &Profile) -> Vec<String> {
+    let children = profile.options.children.then_some(["children_samples", "children_period"]);
+    let counts = ["samples", "period"].into_iter().chain(children.into_iter().flatten());
+    let keys = profile.options.keys.iter().map(|key| key.field());
+    ["event".to_owned()].into_iter().chain(keys).chain(counts.map(str::to_owned)).collect()
+}
+
+fn values(profile: &Profile, event: &Event, row: &Row) -> impl Iterator<Item = Value> {
+    let cells = row.cells.iter().map(|&cell| &profile.cells[cell as usize]);
+    let cells = profile.options.keys.iter().zip(cells).map(|(&key, cell)| value(key, cell));
+    let counts = [row.own[0], row.with_children[0]].map(|weight| [weight.samples, weight.period]);
+    [event.name.as_str().into()]
+        .into_iter()
+        .chain(cells)
+        .chain(counts.into_iter().flatten().map(Value::from))
+}
+
+pub fn csv_heading(profile: &Profile, out: &mut Text) {
+    writeln!(out, "{}", names(profile).join(","));
+}
+
+pub fn csv(profile: &Profile, event: &Event, rows: &[Row], out: &mut Text) {
+    let field = |value| match value {
+        Value::Null => String::new(),
+        Value::String(text) => escape::csv(&text),
+        other => other.to_string(),
+    };
+    let count = names(profile).len();
+    for row in rows {
+        writeln!(
+            out,
+            "{}",
+            values(profile, event, row).take(count).map(field).collect::<Vec<_>>().join(",")
+        );
+    }
+}
+
+pub fn json(profile: &Profile, event: &Event, rows: &[Row], out: &mut Text) {
+    let names = names(profile);
+    for row in rows {
+        let mut object = json!({"type": "row"});
+        names
+            .iter()
+            .zip(values(profile, event, row))
+            .for_each(|(name, value)| object[name] = value);
+        // Rows without a symbol differ only by their place.
+        for (key, &cell) in profile.options.keys.iter().zip(&row.cells) {
+            if let Cell::Place(place) = &profile.cells[cell as usize]
+                && place.name.is_none()
+            {
+                object[key.field().replace("symbol", "offset")] =
+                    format!("{:#x}", place.offset).into();
+            }
+        }
+        out.json(&object);
+    }
+}
+
+/// The rows that reach `limit` percent.
+pub fn above(table: &Table, limit: f64) -> &[Row] {
+    let least = table.totals[0].period as f64 * limit / 100.0;
+    &table.rows[..table.rows.partition_point(|row| row.with_children[0].period as f64 >= least)]
+}

@@ -1,0 +1,265 @@
+//! Samples one by one, as `perf script` prints them, or as JSON.
+//!
+//! Formatting is most of the cost, so the start of a line and the text of each address are made
+//! once and then copied.
+
+mod branch;
+mod extras;
+mod fields;
+mod json;
+mod places;
+mod start;
+
+use std::io::Write;
+
+use anyhow::Result;
+use ptdec_core::perf::{Body, RecordType, SampleFormat};
+
+pub use self::fields::{Fields, Selection};
+use self::places::{Places, Role};
+use self::start::{Moment, Starts};
+use super::{Text, records};
+use crate::image::Disassembler;
+use crate::output::Format;
+use crate::sample::{Event, Filter, Frame, Sample, Sideband, Sink, TraceError, TraceText};
+
+/// The flags that shape `script`'s lines.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Layout")]
+pub struct ScriptStyle {
+    /// Show times with nine decimals
+    #[arg(long)]
+    pub ns: bool,
+    /// Show times since the first sample
+    #[arg(long, conflicts_with = "deltatime")]
+    pub reltime: bool,
+    /// Show times since the sample before
+    #[arg(long)]
+    pub deltatime: bool,
+    /// Leave call chains out
+    #[arg(short = 'G', long)]
+    pub hide_call_graph: bool,
+    /// Show at most this many frames of a call chain
+    #[arg(long, value_name = "N")]
+    pub max_stack: Option<usize>,
+    /// Add inlined functions to call chains
+    #[arg(long, overrides_with = "no_inline")]
+    pub inline: bool,
+    /// Leave them out (the default)
+    #[arg(long, hide = true)]
+    pub no_inline: bool,
+    /// Show MMAP and MMAP2 records
+    #[arg(long)]
+    pub show_mmap_events: bool,
+    /// Show COMM, FORK and EXIT records
+    #[arg(long)]
+    pub show_task_events: bool,
+    /// Show context switches
+    #[arg(long)]
+    pub show_switch_events: bool,
+    /// Show LOST records
+    #[arg(long)]
+    pub show_lost_events: bool,
+    /// The width to which `--call-trace` pads paths.
+    #[arg(skip)]
+    pub path_width: usize,
+}
+
+/// A sink that prints.
+pub struct Script<'a> {
+    style: ScriptStyle,
+    format: Format,
+    /// By event.
+    fields: Vec<Fields>,
+    filter: Option<Filter>,
+    starts: Starts,
+    places: Places,
+    chain: Vec<Frame>,
+    trace_text: TraceText,
+    disassembler: Option<Disassembler>,
+    /// Columns that grow with their widest value so far.
+    indent_width: usize,
+    data_source_width: usize,
+    /// Whether lines should leave as soon as their round has ended.
+    is_live: bool,
+    text: Text,
+    out: &'a mut dyn Write,
+}
+
+impl<'a> Script<'a> {
+    /// Prints samples of `events`, each with its `fields`.
+    pub fn new(
+        events: &[Event],
+        fields: Vec<Fields>,
+        style: ScriptStyle,
+        format: Format,
+        out: &'a mut dyn Write,
+    ) -> Self {
+        Self {
+            starts: Starts::new(events, &style),
+            places: Places::new(style.inline),
+            style,
+            format,
+            fields,
+            filter: None,
+            chain: Vec::new(),
+            trace_text: TraceText::default(),
+            disassembler: None,
+            indent_width: 0,
+            data_source_width: 0,
+            is_live: false,
+            text: Text::default(),
+            out,
+        }
+    }
+
+    /// Prints only what `filter` allows.
+    pub fn filtered(self, filter: Filter) -> Self {
+        Self { filter: Some(filter).filter(Filter::is_set), ..self }
+    }
+
+    /// Says whether the recording is still being made.
+    pub fn live(self, is_live: bool) -> Self {
+        Self { is_live, ..self }
+    }
+
+    /// Writes what is left, and returns whether there was anything to print.
+    pub fn finish(mut self) -> Result<bool> {
+        self.text.flush(self.out)?;
+        Ok(self.text.0.capacity() > 0)
+    }
+
+    #[inline]
+    fn line(&mut self, sample: &Sample<'_>) {
+        let fields = self.fields[sample.event.index];
+        if fields.is_empty() {
+            return;
+        }
+        self.starts.write_sample(sample, fields, &mut self.text);
+        if fields.contains(Fields::FLAGS) {
+            branch::write_flags(sample, &mut self.text);
+        }
+        if sample.event.is_branch() {
+            self.branch(sample, fields);
+        } else {
+            if fields.intersects(Fields::BEFORE_IP) {
+                self.before_ip(sample, fields);
+            }
+            if fields.contains(Fields::IP) {
+                self.ip(sample, fields);
+            }
+        }
+        if fields.intersects(Fields::AFTER_IP) {
+            self.after_ip(sample, fields);
+        }
+        self.text.0.push(b'\n');
+    }
+
+    #[inline]
+    fn shows_chain(&self, event: &Event) -> bool {
+        !self.style.hide_call_graph && event.has(SampleFormat::CALLCHAIN | SampleFormat::STACK_USER)
+    }
+
+    #[inline]
+    fn ip(&mut self, sample: &Sample<'_>, fields: Fields) {
+        if !self.shows_chain(sample.event) {
+            return self.places.write(
+                sample,
+                (Role::Ip, fields),
+                sample.mode(),
+                sample.fields.ip,
+                &mut self.text,
+            );
+        }
+        sample.call_chain(&mut self.chain);
+        self.text.put("\n");
+        for frame in self.chain.iter().take(self.style.max_stack.unwrap_or(usize::MAX)) {
+            self.places.write(
+                sample,
+                (Role::Frame, fields),
+                frame.mode,
+                frame.address,
+                &mut self.text,
+            );
+        }
+    }
+
+    fn shows(&self, kind: RecordType) -> bool {
+        match kind {
+            RecordType::MMAP | RecordType::MMAP2 => self.style.show_mmap_events,
+            RecordType::COMM | RecordType::FORK | RecordType::EXIT => self.style.show_task_events,
+            RecordType::SWITCH | RecordType::SWITCH_CPU_WIDE => self.style.show_switch_events,
+            RecordType::LOST => self.style.show_lost_events,
+            _ => false,
+        }
+    }
+}
+
+impl Sink for Script<'_> {
+    fn sample(&mut self, sample: &Sample<'_>) -> Result<()> {
+        if self.filter.as_ref().is_some_and(|filter| !filter.allows(sample)) {
+            return Ok(());
+        }
+        if self.format == Format::Text {
+            self.line(sample)
+        } else {
+            self.object(sample)
+        }
+        Ok(self.text.flush_if_full(self.out)?)
+    }
+
+    fn sideband(&mut self, record: &Sideband<'_>) -> Result<()> {
+        let (scope, stored) = (&record.scope, &record.stored.record);
+        if self.is_live && stored.kind() == RecordType::FINISHED_ROUND {
+            self.text.flush(self.out)?;
+        }
+        let is_elsewhere = |filter: &Filter| !filter.allows_moment(None, Some(record.id.cpu));
+        if !self.shows(stored.kind()) || self.filter.as_ref().is_some_and(is_elsewhere) {
+            return Ok(());
+        }
+        // The line is named after the thread that the record is about, not the one that wrote it.
+        let subject = match record.body {
+            Body::Mmap(map, _) => Some(map.task.tid),
+            Body::Mmap2(record) => Some(record.map.task.tid),
+            Body::Comm(task, _) => Some(task.tid),
+            Body::Fork(task) | Body::Exit(task) => Some(task.tid),
+            _ => None,
+        };
+        let subject = subject.and_then(|tid| scope.machine.thread(tid)).unwrap_or(scope.thread);
+        let thread =
+            if record.event.attr.trailer_format().is_empty() { subject } else { scope.thread };
+        let (comm, misc) = (scope.machine.comm(subject.comm), stored.header().misc);
+        let moment = Moment { comm, thread, cpu: record.id.cpu, misc, time: record.id.time };
+        if self.format == Format::Text {
+            self.starts.write_record(&moment, self.fields[record.event.index], &mut self.text);
+            records::write(stored, &record.body, record.id.id, &mut self.text);
+            self.text.put("\n");
+        } else {
+            self.text.json(&json::record(record, &moment));
+        }
+        Ok(self.text.flush_if_full(self.out)?)
+    }
+
+    fn trace_error(&mut self, error: &TraceError) -> Result<()> {
+        if self.format == Format::Text {
+            let TraceError { code, message, task, .. } = error;
+            let (time, cpu) = (error.time.unwrap_or(0), error.cpu.map_or(-1, i64::from));
+            let time = if time == 0 {
+                "0".to_owned()
+            } else {
+                format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000)
+            };
+            write!(self.text, " instruction trace error type 1 time {time} cpu {cpu} ");
+            writeln!(
+                self.text,
+                "pid {} tid {} ip {} code {code}: {message}",
+                task.pid,
+                task.tid,
+                records::c_hex(error.ip)
+            );
+        } else {
+            self.text.json(&json::error(error));
+        }
+        Ok(self.text.flush_if_full(self.out)?)
+    }
+}

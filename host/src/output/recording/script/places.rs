@@ -1,0 +1,142 @@
+//! The text of addresses, made once for each.
+
+use ptdec_core::perf::CpuMode;
+
+use super::{Fields, Text};
+use crate::machine::Location;
+use crate::sample::{Memo, Sample};
+
+/// When the kept text has grown to this, it is all forgotten.
+const MOST_TEXT: usize = 16 << 20;
+/// Text is copied in blocks of this size, which needs no call.
+const BLOCK: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// ` ADDRESS symbol (dso)`.
+    Ip,
+    /// ` => ADDRESS symbol (dso)`.
+    Target,
+    /// A line of a call chain.
+    Frame,
+}
+
+pub struct Places {
+    /// By version, address and all else that matters: a range of `text`.
+    memo: Memo<[u64; 3], (u32, u32)>,
+    text: Text,
+    inline: bool,
+}
+
+impl Places {
+    pub fn new(inline: bool) -> Self {
+        Self { memo: Memo::default(), text: Text::default(), inline }
+    }
+
+    #[inline]
+    pub fn write(
+        &mut self,
+        sample: &Sample<'_>,
+        (role, fields): (Role, Fields),
+        mode: CpuMode,
+        address: u64,
+        out: &mut Text,
+    ) {
+        let style = fields.bits() << 8
+            | (role as u64) << 4
+            | (mode as u64) << 1
+            | u64::from(sample.traced.is_some());
+        let key = sample.scope.version().map(|version| [version, address, style]);
+        let (start, length) = self.memo.get(key, || {
+            render(sample, (role, fields, self.inline), mode, address, &mut self.text)
+        });
+        let (text, end) = (&self.text.0[start as usize..], out.0.len() + length as usize);
+        match text.first_chunk::<BLOCK>().filter(|_| length as usize <= BLOCK) {
+            Some(block) => out.0.extend_from_slice(block),
+            None => out.0.extend_from_slice(&text[..length as usize]),
+        }
+        out.0.truncate(end);
+        if self.text.0.len() > MOST_TEXT {
+            *self = Self::new(self.inline);
+        }
+    }
+}
+
+#[inline(never)]
+fn render(
+    sample: &Sample<'_>,
+    (role, fields, inline): (Role, Fields, bool),
+    mode: CpuMode,
+    address: u64,
+    out: &mut Text,
+) -> (u32, u32) {
+    let start = out.0.len();
+    let location = match role {
+        Role::Ip => sample.location(),
+        Role::Target => sample.scope.locate_any(address),
+        Role::Frame => sample.scope.locate(mode, address),
+    };
+    if role == Role::Frame && inline && fields.contains(Fields::SYM) {
+        write_inlined(&location, fields, out);
+    }
+    out.put([" ", " => ", "\t"][role as usize]);
+    out.hex(if role == Role::Frame { location.offset } else { address }, 16);
+    write_names(&location, fields, out);
+    if role != Role::Target {
+        write_line(&location, fields, out);
+    }
+    out.put(if role == Role::Frame { "\n" } else { "" });
+    (start as u32, (out.0.len() - start) as u32)
+}
+
+fn write_inlined(location: &Location<'_>, fields: Fields, out: &mut Text) {
+    let frames = location.image().map(|image| image.frames(location.offset)).unwrap_or_default();
+    for frame in frames.iter().filter(|frame| frame.is_inlined) {
+        write!(out, "\t{:16x} ", location.offset);
+        out.name(frame.function.as_deref().unwrap_or("[unknown]"));
+        if let Some(symbol) = location.symbol().filter(|_| fields.contains(Fields::SYMOFF)) {
+            write!(out, "+{:#x}", location.offset.wrapping_sub(symbol.start));
+        }
+        if let Some(line) = frame.line.filter(|_| fields.contains(Fields::SRCLINE)) {
+            out.put("\n  ");
+            out.name(&format!("{}:{}", line.file_name(), line.line));
+        }
+        out.put(" (inlined)\n");
+    }
+}
+
+pub fn write_symbol(location: &Location<'_>, has_offset: bool, out: &mut Text) {
+    let Some(symbol) = location.symbol() else { return out.put("[unknown]") };
+    out.name(symbol.name);
+    if has_offset {
+        out.put("+0x");
+        out.hex(location.offset.wrapping_sub(symbol.start), 0);
+    }
+}
+
+pub fn path<'a>(location: &Location<'a>) -> &'a str {
+    location.dso.map_or("[unknown]", |dso| &dso.path)
+}
+
+/// ` symbol+0x1f (dso)`, as far as `fields` has them.
+pub fn write_names(location: &Location<'_>, fields: Fields, out: &mut Text) {
+    if fields.contains(Fields::SYM) {
+        out.put(" ");
+        write_symbol(location, fields.contains(Fields::SYMOFF), out);
+    }
+    if fields.contains(Fields::DSO) {
+        out.put(" (");
+        out.name(path(location));
+        out.put(")");
+    }
+}
+
+/// The source line, on a line of its own.
+pub fn write_line(location: &Location<'_>, fields: Fields, out: &mut Text) {
+    let Some(dso) = location.dso.filter(|_| fields.contains(Fields::SRCLINE)) else { return };
+    out.put("\n  ");
+    out.name(&match location.line() {
+        Some(line) => format!("{}:{}", line.file_name(), line.line),
+        None => format!("{}[{:x}]", dso.name, location.offset),
+    });
+}

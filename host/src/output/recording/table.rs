@@ -1,0 +1,260 @@
+//! A profile as `perf report --stdio` lays it out.
+
+use std::io::{self, Write};
+
+use super::{Text, graph, lists, rows};
+use crate::analysis::profile::{Cell, Key, Profile, Row, Table, Weight};
+use crate::output::{Format, escape};
+use crate::sample::{Event, Totals};
+
+/// The flags that shape a report's text.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Layout")]
+pub struct TableStyle {
+    /// Add a column with the number of samples
+    #[arg(short = 'n', long)]
+    pub show_nr_samples: bool,
+    /// Add a column with the sum of their periods
+    #[arg(long)]
+    pub show_total_period: bool,
+    /// Leave out rows under this percentage
+    #[arg(long, value_name = "PERCENT", default_value_t = 0.0)]
+    pub percent_limit: f64,
+    /// Put this between columns
+    #[arg(short = 't', long, value_name = "SEPARATOR")]
+    pub field_separator: Option<String>,
+    /// Leave out the headings
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// Whether a line has described the recording, or said how to.
+    #[arg(skip)]
+    pub has_header: bool,
+}
+
+/// Writes every table of `profile`.
+pub fn profile(
+    profile: &Profile,
+    (events, totals): (&[Event], &Totals),
+    style: &TableStyle,
+    format: Format,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut text = Text::default();
+    let has_headings = format == Format::Text && !style.quiet;
+    if has_headings {
+        preamble(profile, totals, style, &mut text);
+    } else if format == Format::Csv {
+        rows::csv_heading(profile, &mut text);
+    }
+    for table in &profile.tables {
+        let (event, shown) = (&events[table.events[0]], rows::above(table, style.percent_limit));
+        let layout = Layout::new(profile, table, style);
+        if has_headings {
+            layout.heading(events, &mut text);
+        }
+        for rows in shown.chunks(64) {
+            match format {
+                Format::Text => rows.iter().for_each(|row| layout.row(row, &mut text)),
+                Format::Json => rows::json(profile, event, rows, &mut text),
+                Format::Csv => rows::csv(profile, event, rows, &mut text),
+            }
+            text.flush_if_full(out)?;
+        }
+        text.put(if format == Format::Text { "\n\n" } else { "" });
+    }
+    text.flush(out)
+}
+
+/// The keys for which the filter allows only one value, with that value.
+fn fixed_keys(profile: &Profile) -> Vec<(Key, &str)> {
+    let (filter, keys) = (&profile.options.filter, &profile.options.keys);
+    let lists =
+        [(Key::Comm, &filter.comms), (Key::Dso, &filter.dsos), (Key::Symbol, &filter.symbols)];
+    let single = lists.into_iter().filter(|(key, list)| list.len() == 1 && keys.contains(key));
+    let fixed: Vec<_> = single.map(|(key, list)| (key, list[0].as_str())).collect();
+    if fixed.len() < keys.len() { fixed } else { Vec::new() }
+}
+
+fn preamble(profile: &Profile, totals: &Totals, style: &TableStyle, out: &mut Text) {
+    if !style.has_header {
+        out.put("# To display the perf.data header info, please use --header/--header-only options.\n#\n");
+    }
+    for (key, value) in fixed_keys(profile) {
+        writeln!(out, "# {}: {}", key.field(), escape::terminal(value));
+    }
+    writeln!(out, "#\n# Total Lost Samples: {}\n#", totals.lost_samples);
+}
+
+fn cell_text(key: Key, cell: &Cell) -> String {
+    let text = match (cell, key) {
+        (Cell::Text(text), _) => text.clone(),
+        (Cell::Number(cpu), Key::Cpu) => format!("{cpu:03}"),
+        (Cell::Number(number), _) => number.to_string(),
+        (Cell::Task(id, name), _) => format!("{id:7}:{name}"),
+        (Cell::Flag(is_set), Key::Mispredict) => if *is_set { "Y" } else { "N" }.to_owned(),
+        (Cell::Flag(false), _) => ".".to_owned(),
+        (Cell::Flag(true), _) => if key == Key::InTx { "T" } else { "A" }.to_owned(),
+        (Cell::Place(place), _) => match &place.name {
+            Some(name) if place.is_inlined => format!("[{}] {name} (inlined)", place.level),
+            Some(name) => format!("[{}] {name}", place.level),
+            None if place.offset == 0 => format!("[{}] {:016}", place.level, 0),
+            None => format!("[{}] {:#018x}", place.level, place.offset),
+        },
+        (Cell::Unknown, Key::Cpu) => "-001".to_owned(),
+        (Cell::Unknown, Key::Cycles) => "-".to_owned(),
+        (Cell::Unknown, Key::Mispredict | Key::Trace | Key::Access) => "N/A".to_owned(),
+        (Cell::Unknown, Key::Srcline | Key::SrclineFrom | Key::SrclineTo) => "??:0".to_owned(),
+        (Cell::Unknown, _) => "[unknown]".to_owned(),
+    };
+    escape::terminal(&text).into_owned()
+}
+
+#[derive(Clone, Copy)]
+enum Column {
+    Children,
+    Own,
+    Samples,
+    Period,
+    /// With its place among the keys.
+    Key(usize),
+}
+
+struct Layout<'a> {
+    profile: &'a Profile,
+    table: &'a Table,
+    style: &'a TableStyle,
+    /// Each with its heading and width.
+    columns: Vec<(Column, &'static str, usize)>,
+}
+
+impl<'a> Layout<'a> {
+    fn new(profile: &'a Profile, table: &'a Table, style: &'a TableStyle) -> Self {
+        let (children, count) = (profile.options.children, table.events.len());
+        let numbers = [
+            children.then_some((Column::Children, "Children", 8 * count)),
+            Some((Column::Own, if children { "Self" } else { "Overhead" }, 8 * count)),
+            style.show_nr_samples.then_some((Column::Samples, "Samples", 12 * count)),
+            style.show_total_period.then_some((Column::Period, "Period", 12 * count)),
+        ];
+        let mut layout =
+            Self { profile, table, style, columns: numbers.into_iter().flatten().collect() };
+        let fixed = fixed_keys(profile);
+        for (place, key) in profile.options.keys.iter().enumerate() {
+            if fixed.iter().all(|fixed| fixed.0 != *key) {
+                layout.columns.push((Column::Key(place), key.heading(), layout.width(place)));
+            }
+        }
+        layout
+    }
+
+    fn width(&self, place: usize) -> usize {
+        let key = self.profile.options.keys[place];
+        let mut cells: Vec<_> = self.table.rows.iter().map(|row| row.cells[place]).collect();
+        cells.sort_unstable();
+        cells.dedup();
+        let widths = cells.iter().map(|&cell| match &self.profile.cells[cell as usize] {
+            Cell::Unknown if key == Key::Cpu => 0,
+            // As wide as perf leaves room for an address.
+            Cell::Unknown if key == Key::Dso => 16,
+            Cell::Place(place) if place.name.is_none() => 22,
+            cell => cell_text(key, cell).chars().count(),
+        });
+        widths.fold(key.heading().len(), usize::max)
+    }
+
+    fn separator(&self) -> &str {
+        self.style.field_separator.as_deref().unwrap_or("  ")
+    }
+
+    fn heading(&self, events: &[Event], out: &mut Text) {
+        let mut total = Weight::default();
+        self.table.totals.iter().for_each(|weight| total.add(*weight));
+        let (mut count, mut units) = (total.samples, [' ', 'K', 'M', 'G'].as_slice());
+        while count > 1000 && units.len() > 1 {
+            (count, units) = (count / 1000, &units[1..]);
+        }
+        let leader = &events[self.table.events[0]];
+        let subject = match leader.group.as_ref().filter(|_| self.table.events.len() > 1) {
+            Some(group) => {
+                let members = lists::members(leader, events).join(", ");
+                format!("events '{} {{ {members} }}'", group.replace("{anon_group}", "anon group"))
+            }
+            None => format!("event '{}'", leader.name),
+        };
+        writeln!(out, "# Samples: {count}{} of {}", units[0], escape::terminal(&subject));
+        writeln!(out, "# Event count (approx.): {}\n#", total.period);
+        let headings = self.columns.iter().map(|&(column, heading, width)| match column {
+            Column::Key(_) => pad(heading, width),
+            _ => format!("{heading:>width$}"),
+        });
+        writeln!(out, "# {}", headings.collect::<Vec<_>>().join(self.separator()));
+        if self.style.field_separator.is_none() {
+            let rules: Vec<_> = self.columns.iter().map(|column| ".".repeat(column.2)).collect();
+            writeln!(out, "# {}\n#", rules.join("  "));
+        }
+    }
+
+    fn row(&self, row: &Row, out: &mut Text) {
+        let is_separated = self.style.field_separator.is_some();
+        let numbers = |weights: &[Weight],
+                       width: usize,
+                       text: &dyn Fn(Weight, Weight) -> String| {
+            let texts =
+                weights.iter().zip(&self.table.totals).map(|(weight, total)| text(*weight, *total));
+            let align = |text| {
+                if is_separated {
+                    pad(&format!(" {text}"), width)
+                } else {
+                    format!(" {text:>0$}", width - 1)
+                }
+            };
+            texts.map(align).collect::<String>()
+        };
+        let share = |weight: Weight, total: Weight| graph::percent(weight.period, total.period);
+        for (place, &(column, _, width)) in self.columns.iter().enumerate() {
+            out.put(if place > 0 || !is_separated { self.separator() } else { "" });
+            out.put(&match column {
+                Column::Children => numbers(&row.with_children, 8, &share),
+                Column::Own => numbers(&row.own, 8, &share),
+                Column::Samples => numbers(&row.own, 12, &|weight, _| weight.samples.to_string()),
+                Column::Period => numbers(&row.own, 12, &|weight, _| weight.period.to_string()),
+                Column::Key(at) => {
+                    let text = cell_text(
+                        self.profile.options.keys[at],
+                        &self.profile.cells[row.cells[at] as usize],
+                    );
+                    let separator =
+                        self.style.field_separator.as_ref().filter(|text| !text.is_empty());
+                    let text =
+                        separator.map_or(text.clone(), |separator| text.replace(separator, "."));
+                    if place + 1 < self.columns.len() {
+                        pad(&text, width)
+                    } else {
+                        self.last_cell(at, text, width)
+                    }
+                }
+            });
+        }
+        out.put("\n");
+        graph::write(self.profile, row, self.table.totals[0].period, out);
+    }
+
+    /// perf pads a row's last cell too, unless it is a symbol or a line.
+    fn last_cell(&self, at: usize, text: String, width: usize) -> String {
+        let is_bare = matches!(
+            self.profile.options.keys[at],
+            Key::Symbol
+                | Key::SymbolFrom
+                | Key::SymbolTo
+                | Key::Srcline
+                | Key::Srcfile
+                | Key::Trace
+        );
+        if is_bare { text } else { pad(&text, width) }
+    }
+}
+
+/// `format!` refuses widths above 65,535, and a symbol can be longer.
+fn pad(text: &str, width: usize) -> String {
+    text.to_owned() + &" ".repeat(width.saturating_sub(text.chars().count()))
+}
