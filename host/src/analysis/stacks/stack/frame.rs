@@ -1,0 +1,117 @@
+//! A stack's frames, and how it tells of them.
+
+use crate::analysis::stacks::functions::{Extent, FunctionId};
+
+/// How a frame was opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// By a call.
+    Call,
+    /// By a jump to the function's start, in place of the frame that jumped.
+    TailCall,
+    /// By a signal, or by a call from code that is not traced.
+    Signal,
+    /// By a system call, an interrupt or an exception.
+    Interrupt,
+    /// Execution was found in it: at the start, after a gap, or after a jump to its middle.
+    Found,
+}
+
+impl Entry {
+    /// Whether this counts as one call of the function.
+    pub fn is_call(self) -> bool {
+        self != Self::Found
+    }
+}
+
+/// How a frame was closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leaving {
+    /// It returned.
+    Return,
+    /// It jumped to another function, whose frame opens next.
+    Jump,
+    /// `longjmp`, an exception or an aborted transaction went past it.
+    Unwound,
+    /// The trace lost sight of it.
+    Lost,
+}
+
+/// What a frame's return leads back to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Link {
+    /// A caller that has not been seen.
+    Unknown,
+    Call,
+    /// A handler returns to a trampoline, and that asks the kernel to resume the program.
+    Handler,
+    Trampoline,
+    Kernel,
+}
+
+/// A function that has been entered and not yet left.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame {
+    pub(super) extent: Extent,
+    pub(super) link: Link,
+    pub(super) return_to: u64,
+}
+
+impl Frame {
+    /// The function.
+    #[inline]
+    pub fn function(&self) -> FunctionId {
+        self.extent.id
+    }
+
+    /// Where its caller will go on, if the trace has shown that.
+    pub fn return_address(&self) -> Option<u64> {
+        (self.link != Link::Unknown).then_some(self.return_to)
+    }
+}
+
+/// Follows a [`Stack`](super::Stack). `depth` is the number of known frames beneath `frame`.
+#[allow(unused_variables, reason = "the names document the methods")]
+pub trait Observer {
+    /// So many instructions ran in the innermost frame.
+    #[inline]
+    fn ran(&mut self, instructions: u32) {}
+
+    /// `frame` is now the innermost. Execution goes on at `address`.
+    #[inline]
+    fn enter(&mut self, frame: &Frame, depth: usize, how: Entry, address: u64) {}
+
+    /// The innermost `frame` has closed.
+    #[inline]
+    fn leave(&mut self, frame: &Frame, depth: usize, how: Leaving) {}
+
+    /// The outermost frame has returned to `frame`, which so turns out to have been beneath all
+    /// the frames since the last [`restart`](Self::restart). It is now the only one.
+    #[inline]
+    fn reveal(&mut self, frame: &Frame) {}
+
+    /// The stack is empty, and what follows has no known link to what came before.
+    #[inline]
+    fn restart(&mut self) {}
+}
+
+impl Observer for () {}
+
+/// How often a stack could not be sure.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Doubts {
+    /// A `longjmp` fitted several frames of a recursive function; the innermost was taken.
+    pub ambiguous_jumps: u64,
+    /// Execution went on in a frame that was not known, as on a switch to another coroutine.
+    pub lost_frames: u64,
+    /// The stack passed its greatest depth, and was started afresh.
+    pub too_deep: u64,
+}
+
+impl std::ops::AddAssign for Doubts {
+    fn add_assign(&mut self, other: Self) {
+        self.ambiguous_jumps += other.ambiguous_jumps;
+        self.lost_frames += other.lost_frames;
+        self.too_deep += other.too_deep;
+    }
+}

@@ -1,0 +1,225 @@
+//! Transfers that are not a call and its own return.
+
+use ptdec_core::x86::Class;
+
+use super::frame::Link;
+use super::{Entry, Frame, Leaving, Observer, Stack};
+use crate::analysis::stacks::functions::{Extent, Lookup, Role};
+
+/// A search may always visit this many frames.
+const LEAST_REACH: usize = 256;
+/// `longjmp` and the unwinder make their last jump from at most this many frames further in.
+const ESCAPE_DEPTH: usize = 4;
+/// The kernel restarts a system call by stepping back over the instruction.
+const SYSCALL_LENGTH: u64 = 2;
+
+impl Stack {
+    /// Execution goes on at `to` with the same stack pointer.
+    #[inline]
+    pub(super) fn jump(&mut self, to: u64, lookup: &mut Lookup<'_>, observer: &mut impl Observer) {
+        if !self.frames.last().is_some_and(|top| top.extent.contains(to)) {
+            self.replace(lookup.extent(to), to, observer);
+        }
+    }
+
+    /// Puts `extent` in the innermost frame's place, unless it is more of the same function.
+    #[inline(never)]
+    fn replace(&mut self, extent: Extent, to: u64, observer: &mut impl Observer) {
+        let Some(top) = self.frames.last_mut() else {
+            return self.push(extent, Link::Unknown, 0, to, observer);
+        };
+        if extent.role == Role::Part || extent.id == top.extent.id {
+            return top.extent = Extent { id: top.extent.id, ..extent };
+        }
+        if extent.role == Role::Unbounded && top.extent.role == Role::Unbounded {
+            return;
+        }
+        let frame = Frame { extent, ..*top };
+        self.pop(Leaving::Jump, observer);
+        let how = if to == extent.start { Entry::TailCall } else { Entry::Found };
+        self.open(frame, how, to, observer);
+    }
+
+    /// A switch, a tail call, or the last step of a `longjmp` or an exception.
+    #[inline]
+    pub(super) fn jump_indirectly(
+        &mut self,
+        to: u64,
+        lookup: &mut Lookup<'_>,
+        observer: &mut impl Observer,
+    ) {
+        if !self.frames.last().is_some_and(|top| top.extent.contains(to)) {
+            self.land(to, self.is_escaping(), lookup, observer);
+        }
+    }
+
+    fn is_escaping(&self) -> bool {
+        let mut roles = self.frames.iter().rev().take(ESCAPE_DEPTH).map(|frame| frame.extent.role);
+        match roles.next() {
+            // `swapcontext` saves one context and leaves for another.
+            Some(Role::Escapes | Role::SavesContext) => true,
+            Some(Role::Stub) => false,
+            _ => roles.any(|role| role == Role::Escapes),
+        }
+    }
+
+    /// Execution goes on at `to`, perhaps in an outer frame; surely so if it `is_escaping`.
+    #[inline(never)]
+    pub(super) fn land(
+        &mut self,
+        to: u64,
+        is_escaping: bool,
+        lookup: &mut Lookup<'_>,
+        observer: &mut impl Observer,
+    ) {
+        let extent = lookup.extent(to);
+        if to == extent.start && !matches!(extent.role, Role::Unbounded | Role::Part) {
+            return self.replace(extent, to, observer);
+        }
+        match self.frame_for(to, extent, is_escaping, lookup) {
+            Some(depth) => self.truncate(depth + 1, Leaving::Unwound, observer),
+            None if is_escaping && extent.role != Role::Unbounded => {
+                self.doubts.lost_frames += 1;
+                self.gap(observer);
+            }
+            None => {}
+        }
+        self.replace(extent, to, observer);
+    }
+
+    /// The depth of the frame that `to` belongs to, by the best evidence that there is.
+    fn frame_for(
+        &mut self,
+        to: u64,
+        extent: Extent,
+        is_escaping: bool,
+        lookup: &mut Lookup<'_>,
+    ) -> Option<usize> {
+        let lowest = self.frames.len().saturating_sub(self.credit.max(LEAST_REACH));
+        let contexts = self.contexts.iter().rev().take_while(|context| context.0 >= lowest);
+        let mut saved = contexts.filter(|context| context.1 == to);
+        if let Some(&(depth, _)) = saved.next() {
+            self.doubts.ambiguous_jumps += u64::from(saved.next().is_some());
+            return Some(depth);
+        }
+        let frames = &self.frames[lowest..];
+        // Searching from the second frame on gives the place of the match's caller.
+        let callees = frames.get(1..).unwrap_or_default();
+        let mut is_caught = |callee: &Frame| {
+            let inside = callee.return_to.wrapping_sub((callee.link == Link::Call).into());
+            lookup.landing_pad(inside) == Some(to)
+        };
+        let found = (is_escaping.then(|| callees.iter().rposition(&mut is_caught)).flatten())
+            .or_else(|| callees.iter().rposition(|callee| callee.return_to == to))
+            .or_else(|| frames.iter().rposition(|frame| frame.extent.id == extent.id));
+        self.credit = self.credit.saturating_sub(if found.is_some() { 0 } else { frames.len() });
+        found.map(|place| lowest + place)
+    }
+
+    /// A return to anywhere but just after the innermost call.
+    #[inline(never)]
+    pub(super) fn return_elsewhere(
+        &mut self,
+        to: u64,
+        lookup: &mut Lookup<'_>,
+        observer: &mut impl Observer,
+    ) {
+        let is_escaping = self.is_escaping();
+        let Some(&top) = self.frames.last() else { return self.jump(to, lookup, observer) };
+        let is_jump = is_escaping || matches!(top.link, Link::Kernel | Link::Trampoline);
+        if is_jump && top.link != Link::Unknown {
+            return self.land(to, is_escaping, lookup, observer);
+        }
+        self.pop(Leaving::Return, observer);
+        match top.link {
+            Link::Handler if top.return_to == to => {}
+            Link::Handler => {
+                self.push(lookup.extent(to), Link::Trampoline, top.return_to, to, observer);
+            }
+            Link::Unknown => self.reveal(to, lookup, observer),
+            // A retpoline, or a function that changed its return address: in effect, a jump.
+            _ => self.jump_indirectly(to, lookup, observer),
+        }
+    }
+
+    fn reveal(&mut self, to: u64, lookup: &mut Lookup<'_>, observer: &mut impl Observer) {
+        let frame = Frame { extent: lookup.extent(to), link: Link::Unknown, return_to: 0 };
+        observer.reveal(&frame);
+        self.frames.push(frame);
+    }
+
+    fn kernel_entry(&self) -> Option<usize> {
+        let lowest = self.frames.len().saturating_sub(LEAST_REACH);
+        let place = self.frames[lowest..].iter().rposition(|frame| frame.link == Link::Kernel);
+        place.map(|place| lowest + place)
+    }
+
+    /// SYSRET or IRET, with the kernel in the trace.
+    #[inline(never)]
+    pub(super) fn leave_kernel(
+        &mut self,
+        to: u64,
+        lookup: &mut Lookup<'_>,
+        observer: &mut impl Observer,
+    ) {
+        let entry = self.kernel_entry();
+        let resumes = entry.is_some_and(|depth| self.frames[depth].return_to == to);
+        if !resumes && self.frames.last().is_some_and(|top| top.extent.contains(to)) {
+            // An IRET to the next instruction, which only serialises.
+            return;
+        }
+        match entry {
+            Some(depth) => {
+                self.next = self.frames[depth].return_to;
+                self.truncate(depth, Leaving::Return, observer);
+                self.arrive(to, lookup, observer);
+            }
+            None => {
+                self.truncate(0, Leaving::Return, observer);
+                self.reveal(to, lookup, observer);
+            }
+        }
+    }
+
+    /// The last instruction left the traced code.
+    #[inline(never)]
+    pub(super) fn leave_trace(&mut self, class: Class, observer: &mut impl Observer) {
+        let depth = match class {
+            Class::Return | Class::FarReturn => self.frames.len().saturating_sub(1),
+            Class::Sysret | Class::InterruptReturn => self.kernel_entry().unwrap_or(0),
+            _ => return,
+        };
+        self.next = self.frames.get(depth).map_or(0, |frame| frame.return_to);
+        self.truncate(depth, Leaving::Return, observer);
+    }
+
+    /// Execution is at `address`, and may have come there out of the trace's sight.
+    pub(super) fn arrive(
+        &mut self,
+        address: u64,
+        lookup: &mut Lookup<'_>,
+        observer: &mut impl Observer,
+    ) {
+        let is_near = |expected: u64| [0, SYSCALL_LENGTH].contains(&expected.wrapping_sub(address));
+        let mut expected = std::mem::replace(&mut self.next, address);
+        // A handler's trampoline, or a function that jumped out of the traced code, has returned.
+        if let Some(&top) = self.frames.last().filter(|_| !is_near(expected))
+            && (top.link == Link::Trampoline || top.return_address() == Some(address))
+        {
+            expected = top.return_to;
+            self.pop(Leaving::Return, observer);
+        }
+        if self.frames.is_empty() {
+            return self.push(lookup.extent(address), Link::Unknown, 0, address, observer);
+        }
+        if is_near(expected) {
+            return;
+        }
+        let extent = lookup.extent(address);
+        if address == extent.start && extent.role != Role::Part {
+            self.push(extent, Link::Handler, expected, address, observer);
+        } else {
+            self.land(address, true, lookup, observer);
+        }
+    }
+}

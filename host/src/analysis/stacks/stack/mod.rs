@@ -1,0 +1,210 @@
+//! One thread's call stack.
+//!
+//! A trace has no stack pointer. Calls and returns that pair up are followed here; `jumps` works
+//! out from the code's symbols and tables where every other transfer leads.
+
+mod frame;
+mod jumps;
+
+use ptdec_core::x86::Class;
+use ptdec_core::{Block, Event, EventKind, Exit};
+
+use self::frame::Link;
+pub use self::frame::{Doubts, Entry, Frame, Leaving, Observer};
+use super::functions::{Extent, Lookup, Role};
+
+/// A default stack of 8 MB holds half as many frames.
+const DEEPEST: usize = 1 << 20;
+
+/// The frames of one thread, as far as its trace has shown them.
+#[derive(Clone, Debug, Default)]
+pub struct Stack {
+    frames: Vec<Frame>,
+    /// Where execution is expected to go on.
+    next: u64,
+    /// For each live `setjmp`, the depth of the frame that called it and where it returned to.
+    contexts: Vec<(usize, u64)>,
+    is_aborting: bool,
+    /// How many frames searches may still visit in vain. Calls earn it, so work stays linear.
+    credit: usize,
+    doubts: Doubts,
+}
+
+impl Stack {
+    /// The known frames, outermost first.
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames
+    }
+
+    /// How many frames are known.
+    pub fn depth(&self) -> usize {
+        self.frames.len()
+    }
+
+    /// The known return addresses, innermost first.
+    pub fn callers(&self) -> impl Iterator<Item = u64> {
+        self.frames.iter().rev().filter_map(Frame::return_address)
+    }
+
+    /// How often it could not be sure so far.
+    pub fn doubts(&self) -> Doubts {
+        self.doubts
+    }
+
+    /// Follows a block: [`begin`](Self::begin), then [`end`](Self::end).
+    #[inline]
+    pub fn block(&mut self, block: &Block, lookup: &mut Lookup<'_>, observer: &mut impl Observer) {
+        self.begin(block, lookup, observer);
+        self.end(block, lookup, observer);
+    }
+
+    /// Follows the block's instructions, up to the branch that ends it.
+    #[inline]
+    pub fn begin(&mut self, block: &Block, lookup: &mut Lookup<'_>, observer: &mut impl Observer) {
+        let is_inside =
+            |top: &Frame| top.extent.contains(block.first()) && top.extent.contains(block.last());
+        if block.first() == self.next && self.frames.last().is_some_and(is_inside) {
+            observer.ran(block.count());
+        } else {
+            self.begin_elsewhere(block, lookup, observer);
+        }
+    }
+
+    #[inline(never)]
+    fn begin_elsewhere(
+        &mut self,
+        block: &Block,
+        lookup: &mut Lookup<'_>,
+        observer: &mut impl Observer,
+    ) {
+        self.arrive(block.first(), lookup, observer);
+        if self.frames.last().is_some_and(|top| top.extent.role == Role::Unbounded) {
+            return observer.ran(block.count());
+        }
+        // Code may run on into the next function.
+        for address in block.addresses() {
+            self.jump(address, lookup, observer);
+            observer.ran(1);
+        }
+    }
+
+    /// Follows the branch that ends the block.
+    #[inline]
+    pub fn end(&mut self, block: &Block, lookup: &mut Lookup<'_>, observer: &mut impl Observer) {
+        self.next = block.end();
+        match (block.exit(), block.next()) {
+            (Exit::Taken, Some(to)) => {
+                self.next = to;
+                self.branch(block.class(), block.end(), to, lookup, observer);
+            }
+            (Exit::Left, _) => self.leave_trace(block.class(), observer),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn branch(
+        &mut self,
+        class: Class,
+        end: u64,
+        to: u64,
+        lookup: &mut Lookup<'_>,
+        observer: &mut impl Observer,
+    ) {
+        match class {
+            Class::Conditional | Class::Jump => self.jump(to, lookup, observer),
+            Class::Call | Class::IndirectCall | Class::FarCall => {
+                self.push(lookup.extent(to), Link::Call, end, to, observer);
+            }
+            Class::Return | Class::FarReturn => match self.frames.last() {
+                Some(top) if top.return_to == to && top.link == Link::Call => {
+                    self.pop(Leaving::Return, observer);
+                }
+                _ => self.return_elsewhere(to, lookup, observer),
+            },
+            Class::IndirectJump | Class::FarJump => self.jump_indirectly(to, lookup, observer),
+            Class::Syscall | Class::Interrupt | Class::InterruptOnOverflow | Class::VmEntry => {
+                self.push(lookup.extent(to), Link::Kernel, end, to, observer);
+            }
+            Class::Sysret | Class::InterruptReturn => self.leave_kernel(to, lookup, observer),
+            _ => {}
+        }
+    }
+
+    /// Follows an event. An overflow is a [`gap`](Self::gap).
+    pub fn event(&mut self, event: &Event, lookup: &mut Lookup<'_>, observer: &mut impl Observer) {
+        match event.kind {
+            EventKind::Overflow => self.gap(observer),
+            EventKind::TransactionAbort => self.is_aborting = true,
+            EventKind::AsyncBranch { to, .. } if std::mem::take(&mut self.is_aborting) => {
+                self.next = to;
+                self.land(to, true, lookup, observer);
+            }
+            EventKind::AsyncBranch { from, to } => {
+                self.arrive(from, lookup, observer);
+                self.next = to;
+                self.push(lookup.extent(to), Link::Kernel, from, to, observer);
+            }
+            EventKind::Disabled { .. } => self.is_aborting = false,
+            _ => {}
+        }
+    }
+
+    /// Forgets all frames: after a decoding error, lost data or an exec, and at the end.
+    pub fn gap(&mut self, observer: &mut impl Observer) {
+        self.truncate(0, Leaving::Lost, observer);
+        observer.restart();
+    }
+
+    #[inline]
+    fn push(
+        &mut self,
+        extent: Extent,
+        link: Link,
+        return_to: u64,
+        address: u64,
+        observer: &mut impl Observer,
+    ) {
+        if self.frames.len() >= DEEPEST {
+            self.doubts.too_deep += 1;
+            self.gap(observer);
+        }
+        let how = match link {
+            Link::Call if address == extent.start => Entry::Call,
+            Link::Handler => Entry::Signal,
+            Link::Kernel => Entry::Interrupt,
+            _ => Entry::Found,
+        };
+        self.credit = self.credit.saturating_add(4);
+        self.open(Frame { extent, link, return_to }, how, address, observer);
+    }
+
+    #[inline]
+    fn open(&mut self, frame: Frame, how: Entry, address: u64, observer: &mut impl Observer) {
+        let depth = self.frames.len();
+        if frame.extent.role == Role::SavesContext && frame.link == Link::Call && depth > 0 {
+            let context = (depth - 1, frame.return_to);
+            let mut own = self.contexts.iter().rev().take_while(|other| other.0 == context.0);
+            if !own.any(|other| *other == context) {
+                self.contexts.push(context);
+            }
+        }
+        observer.enter(&frame, depth, how, address);
+        self.frames.push(frame);
+    }
+
+    #[inline]
+    fn pop(&mut self, how: Leaving, observer: &mut impl Observer) -> Option<Frame> {
+        let frame = self.frames.pop()?;
+        let depth = self.frames.len();
+        while self.contexts.pop_if(|context| context.0 >= depth).is_some() {}
+        observer.leave(&frame, depth, how);
+        Some(frame)
+    }
+
+    fn truncate(&mut self, depth: usize, how: Leaving, observer: &mut impl Observer) {
+        while self.frames.len() > depth {
+            self.pop(how, observer);
+        }
+    }
+}
