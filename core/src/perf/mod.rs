@@ -24,6 +24,7 @@ mod formats;
 mod header;
 mod layouts;
 mod read;
+pub mod ring;
 mod sample;
 mod sample_id;
 
