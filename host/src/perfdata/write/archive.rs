@@ -1,0 +1,89 @@
+//! Chooses what goes in a bundle.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::bundle::Packer;
+use crate::diagnostics::Diagnostics;
+use crate::image::{Binary, BuildId, Search, is_jit_dump, running};
+use crate::machine::Dso;
+use crate::sys::MappedFile;
+
+/// Where perf's build-id cache would hold that build's `leaf`.
+fn cached(id: BuildId, leaf: &str) -> PathBuf {
+    let id = id.to_string();
+    [".debug/.build-id", &id[..2], &id[2..], leaf].iter().collect()
+}
+
+/// Adds the code, symbols and debug information of `dso`. Gives false if there was nothing to add.
+pub fn add(
+    packer: &mut Packer,
+    dso: &Dso,
+    search: &Search,
+    diagnostics: &Diagnostics,
+) -> Result<bool> {
+    if dso.is_kernel() && dso.name.starts_with("[kernel") {
+        return add_kernel(packer, dso, search, diagnostics);
+    }
+    let image = dso.image();
+    if let Some(binary) = image.binary() {
+        return add_binary(packer, dso, binary).map(|()| true);
+    }
+    let path = image.path();
+    if is_jit_dump(path) || path.ends_with(".map") {
+        let Ok(file) = MappedFile::open(&search.rooted(path)) else { return Ok(false) };
+        return packer.add_file(path.as_ref(), &file);
+    }
+    if let Some(problem) = image.problem().filter(|_| !dso.is_kernel()) {
+        diagnostics.gap(format_args!("{} is not in the bundle: {problem}", dso.path));
+    }
+    Ok(false)
+}
+
+fn add_binary(packer: &mut Packer, dso: &Dso, binary: &Binary) -> Result<()> {
+    let (elf, path) = (binary.elf(), Path::new(&dso.path));
+    // Two builds may have had one path.
+    let is_placed = path.has_root() && packer.add_file(path, elf.bytes())?;
+    match elf.build_id() {
+        Some(id) if !is_placed => {
+            packer.add_file(
+                &cached(id, if dso.path.starts_with("[vdso") { "vdso" } else { "elf" }),
+                elf.bytes(),
+            )?;
+        }
+        _ => {}
+    }
+    let beside = |file: &Path| path.with_file_name(file.file_name().unwrap_or_default());
+    if let Some(debug) = binary.debug_file() {
+        packer.add_file(
+            &elf.build_id().map_or_else(|| beside(debug.path()), |id| cached(id, "debug")),
+            debug.bytes(),
+        )?;
+    }
+    for part in binary.debug_info().into_iter().flat_map(|info| info.parts()) {
+        packer.add_file(&beside(&part), &MappedFile::open(&part)?)?;
+    }
+    Ok(())
+}
+
+fn add_kernel(
+    packer: &mut Packer,
+    dso: &Dso,
+    search: &Search,
+    diagnostics: &Diagnostics,
+) -> Result<bool> {
+    if let Some(binary) = search.vmlinux.as_ref().and_then(|_| dso.image().binary()) {
+        add_binary(packer, dso, binary)?;
+    }
+    let is_running = dso.build_id().is_some() && dso.build_id() == running::kernel_build_id();
+    let list = search.kallsyms.clone().or_else(|| is_running.then(|| "/proc/kallsyms".into()));
+    match list.and_then(|list| std::fs::read(list).ok()) {
+        Some(text) => packer.add_kallsyms(&text).map(|()| true),
+        None if search.vmlinux.is_some() => Ok(true),
+        None => {
+            diagnostics.gap("the kernel's symbols are not in the bundle: it is not the running kernel\n  pass --kallsyms or --vmlinux");
+            Ok(false)
+        }
+    }
+}

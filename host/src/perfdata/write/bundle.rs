@@ -1,0 +1,131 @@
+//! A recording and its binaries in one tar file.
+//!
+//! The first member is `perf.data`. Then come `kallsyms`, if the kernel was recorded, and the
+//! tree `symfs/`, which serves as `--symfs` for ptdec and for perf.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use super::Destination;
+
+const DATA: &str = "perf.data";
+const KALLSYMS: &str = "kallsyms";
+const SYMFS: &str = "symfs";
+const MOST_MEMBERS: usize = 100_000;
+
+/// A bundle's content, in a temporary folder that goes when this does.
+#[derive(Debug)]
+pub struct Unpacked {
+    pub data: PathBuf,
+    pub symfs: PathBuf,
+    pub kallsyms: Option<PathBuf>,
+    _folder: TempDir,
+}
+
+/// Unpacks `path`, or gives None if it is not a bundle.
+pub fn unpack(path: &Path) -> Result<Option<Unpacked>> {
+    if !is_bundle(path) {
+        return Ok(None);
+    }
+    let folder = tempfile::Builder::new().prefix("ptdec-").tempdir();
+    let folder = folder.context("cannot make a folder to unpack the bundle in; set TMPDIR")?;
+    extract(path, folder.path()).map_err(|error| {
+        anyhow::anyhow!(
+            "cannot unpack the bundle {}: {error:#}\n  copy it again; `tar xf` may still give the \
+             recording, which comes first",
+            path.display()
+        )
+    })?;
+    let [data, symfs, kallsyms] = [DATA, SYMFS, KALLSYMS].map(|name| folder.path().join(name));
+    fs::create_dir_all(&symfs)?;
+    Ok(Some(Unpacked {
+        data,
+        symfs,
+        kallsyms: kallsyms.is_file().then_some(kallsyms),
+        _folder: folder,
+    }))
+}
+
+fn is_bundle(path: &Path) -> bool {
+    let mut start = [0; 262];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start.starts_with(b"perf.data\0")
+        && start.ends_with(b"ustar")
+}
+
+/// Only plain files are made, and only below `folder`; so no more is written than `path` holds.
+fn extract(path: &Path, folder: &Path) -> Result<()> {
+    for (index, member) in tar::Archive::new(File::open(path)?).entries()?.enumerate() {
+        ensure!(index < MOST_MEMBERS, "it has more than {MOST_MEMBERS} members");
+        let mut member = member?;
+        let name = member.path()?.into_owned();
+        let is_inside = name.components().all(|part| matches!(part, Component::Normal(_)));
+        ensure!(is_inside, "its member {} lies outside it", name.display());
+        if member.header().entry_type().is_file() {
+            let to = folder.join(&name);
+            fs::create_dir_all(to.parent().unwrap_or(folder))?;
+            let copied = io::copy(&mut member, &mut File::create(to)?)?;
+            ensure!(copied == member.size(), "it ends inside {}", name.display());
+        }
+    }
+    Ok(())
+}
+
+/// Writes a bundle.
+pub struct Packer {
+    tar: tar::Builder<BufWriter<File>>,
+    destination: Destination,
+    names: HashSet<PathBuf>,
+}
+
+impl Packer {
+    pub fn new(destination: Destination, recording: &[u8]) -> Result<Self> {
+        let tar = tar::Builder::new(BufWriter::new(destination.file.try_clone()?));
+        let mut packer = Self { tar, destination, names: HashSet::new() };
+        packer.add(DATA.into(), recording)?;
+        Ok(packer)
+    }
+
+    pub fn add_kallsyms(&mut self, text: &[u8]) -> Result<()> {
+        self.add(KALLSYMS.into(), text).map(drop)
+    }
+
+    /// Adds the file that is to be found as `path`. Gives false if that name is taken.
+    pub fn add_file(&mut self, path: &Path, content: &[u8]) -> Result<bool> {
+        let mut name = PathBuf::new();
+        for part in path.components() {
+            match part {
+                Component::Normal(part) => name.push(part),
+                Component::ParentDir => _ = name.pop(),
+                _ => {}
+            }
+        }
+        self.add(Path::new(SYMFS).join(name), content)
+    }
+
+    fn add(&mut self, name: PathBuf, content: &[u8]) -> Result<bool> {
+        if !self.names.insert(name.clone()) {
+            return Ok(false);
+        }
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o600);
+        header.set_uid(0);
+        header.set_gid(0);
+        let added = self.tar.append_data(&mut header, name, content);
+        added.with_context(|| format!("cannot write to {}", self.destination.path.display()))?;
+        Ok(true)
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        let flushed = self.tar.into_inner().and_then(|mut file| file.flush());
+        flushed.with_context(|| format!("cannot write to {}", self.destination.path.display()))?;
+        self.destination.publish()
+    }
+}
