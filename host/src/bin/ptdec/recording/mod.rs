@@ -1,12 +1,50 @@
-//! The subcommands that ask the kernel.
+//! The subcommands that ask the kernel, and those that finish and bundle what they recorded.
+
+mod archive;
+mod doctor;
+pub mod flags;
+mod inject;
+pub mod record;
+mod stat;
+mod watch;
+
+use ptdec::diagnostics;
+use ptdec::record::Watched;
 
 use crate::{Context, Outcome};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Counts events, and accesses to variables by name
+    Stat(stat::Arguments),
+    /// Records samples, tracepoints, breakpoint hits or a trace to perf.data
+    Record(Box<record::Arguments>),
+    /// Shows who reads and writes a variable, to the source line
+    Watch(watch::Arguments),
+    /// Makes a finished recording of one that was cut short
+    Inject(inject::Arguments),
+    /// Bundles a recording with its binaries, for -i on another machine
+    Archive(archive::Arguments),
+    /// Says what this machine can record, and what stands in the way
+    Doctor,
+}
 
 impl Command {
-    pub fn run(self, _context: &Context) -> Outcome {
-        match self {}
+    pub fn run(self, context: &Context) -> Outcome {
+        match self {
+            Self::Stat(arguments) => stat::run(arguments, context),
+            Self::Record(arguments) => record::run(*arguments, context),
+            Self::Watch(arguments) => watch::run(arguments, context),
+            Self::Inject(arguments) => inject::run(&arguments, context),
+            Self::Archive(arguments) => archive::run(arguments, context),
+            Self::Doctor => doctor::run(context),
+        }
     }
+}
+
+/// The command's exit code; or, after saying so, 1 if a name never turned up.
+fn outcome(exit_code: u8, watched: &[Watched]) -> Outcome {
+    let missing: Vec<_> = watched.iter().filter_map(|watched| watched.missing.as_ref()).collect();
+    missing.iter().for_each(|message| diagnostics::print("error", message));
+    Ok(if exit_code == 0 { u8::from(!missing.is_empty()) } else { exit_code })
 }

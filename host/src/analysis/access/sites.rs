@@ -1,0 +1,194 @@
+//! Accesses to watched variables, summed by the instruction that made them.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::{Access, Doubt, Kind, Placer};
+use crate::event::Span;
+use crate::machine::Location;
+use crate::sample::{Frame, Sample, Sink};
+
+/// What one event of the recording watched.
+#[derive(Clone, Debug, Default)]
+pub struct Variable {
+    pub name: String,
+    /// Where it lay, in each process.
+    pub spans: Vec<Span>,
+    pub estimated: bool,
+    /// It was never found, so it was never watched.
+    pub is_missing: bool,
+}
+
+/// An address, with all that is known of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Code {
+    pub symbol: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The innermost function that was inlined there.
+    pub inlined: Option<String>,
+    pub dso: Option<String>,
+    pub address: u64,
+}
+
+impl Code {
+    /// `address` is the one to show, and `location` the one to look up.
+    fn at(address: u64, location: Location) -> Self {
+        let line = location.line().filter(|line| line.line != 0);
+        let frames =
+            location.image().map(|image| image.frames(location.offset)).unwrap_or_default();
+        let inlined = frames
+            .into_iter()
+            .next()
+            .filter(|frame| frame.is_inlined)
+            .and_then(|frame| frame.function);
+        Self {
+            symbol: location.symbol().map(|symbol| symbol.name.to_owned()),
+            file: line.map(|line| line.file.to_owned()),
+            line: line.map(|line| line.line),
+            inlined: inlined.map(String::from),
+            dso: location.dso.map(|dso| dso.path.clone()),
+            address,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Stack {
+    /// The callers, innermost first.
+    pub callers: Vec<Code>,
+    pub count: u64,
+}
+
+/// One instruction's accesses of one kind to one variable.
+#[derive(Clone, Debug)]
+pub struct Site {
+    /// The index of the variable.
+    pub variable: usize,
+    /// Which piece of it, if it takes several slots.
+    pub offset: Option<u64>,
+    pub kind: Option<Kind>,
+    /// The instruction or, if there is doubt, where the program was after it.
+    pub code: Code,
+    pub doubt: Option<Doubt>,
+    pub count: u64,
+    /// Each thread's name and count, by its id.
+    pub threads: BTreeMap<i32, (String, u64)>,
+    /// The most frequent first.
+    pub stacks: Vec<Stack>,
+}
+
+/// A place in a file, which is the same in every process and every run.
+type Spot = (Option<u32>, u64);
+
+/// The variable, the offset in it, and the access.
+type SiteKey = (usize, Option<u64>, Option<Kind>, Option<Doubt>, Spot);
+
+fn spot(location: &Location) -> Spot {
+    (location.dso.map(|dso| dso.index), location.offset)
+}
+
+/// Takes a recording's samples, and gives its sites.
+pub struct Sites<'a> {
+    variables: &'a [Variable],
+    placer: Placer,
+    sites: Vec<Site>,
+    indices: FxHashMap<SiteKey, usize>,
+    stacks: FxHashMap<(usize, Vec<Spot>), usize>,
+    offsets: FxHashMap<(usize, u64), Option<u64>>,
+    frames: Vec<Frame>,
+}
+
+impl<'a> Sites<'a> {
+    /// `variables` are in the order of the recording's events.
+    pub fn new(variables: &'a [Variable]) -> Self {
+        let (placer, sites, indices, stacks, offsets, frames) = Default::default();
+        Self { variables, placer, sites, indices, stacks, offsets, frames }
+    }
+
+    /// By variable, then the most frequent first.
+    pub fn finish(mut self) -> Vec<Site> {
+        for site in &mut self.sites {
+            site.stacks.sort_by(|a, b| (b.count, &a.callers).cmp(&(a.count, &b.callers)));
+        }
+        let order = |site: &Site| {
+            (
+                site.variable,
+                std::cmp::Reverse(site.count),
+                site.code.clone(),
+                site.offset,
+                site.kind,
+            )
+        };
+        self.sites.sort_by_cached_key(order);
+        self.sites
+    }
+
+    fn offset(&mut self, variable: usize, address: u64) -> Option<u64> {
+        *self.offsets.entry((variable, address)).or_insert_with(|| {
+            let span =
+                self.variables.get(variable)?.spans.iter().find(|span| span.contains(address))?;
+            span.pieces().nth(1).map(|_| address - span.address)
+        })
+    }
+
+    fn add_stack(&mut self, index: usize, sample: &Sample) {
+        sample.call_chain(&mut self.frames);
+        let Some((_, callers)) =
+            self.frames.split_first().filter(|(_, callers)| !callers.is_empty())
+        else {
+            return;
+        };
+        // A return address may already belong to the next line, or the next function.
+        let locate = |frame: &Frame| sample.scope.locate(frame.mode, frame.address.wrapping_sub(1));
+        let stacks = &mut self.sites[index].stacks;
+        let key = (index, callers.iter().map(|frame| spot(&locate(frame))).collect());
+        let number = *self.stacks.entry(key).or_insert_with(|| {
+            let callers =
+                callers.iter().map(|frame| Code::at(frame.address, locate(frame))).collect();
+            stacks.push(Stack { callers, count: 0 });
+            stacks.len() - 1
+        });
+        stacks[number].count += sample.period;
+    }
+}
+
+impl Sink for Sites<'_> {
+    fn sample(&mut self, sample: &Sample) -> Result<()> {
+        let Some(Access { ip, kind }) = self.placer.place(sample) else { return Ok(()) };
+        let (variable, doubt, address) =
+            (sample.event.index, ip.err(), ip.unwrap_or(sample.fields.ip));
+        let offset =
+            self.offset(variable, sample.fields.address).filter(|_| kind != Some(Kind::Execute));
+        let location = sample.scope.locate(sample.mode(), address);
+        let index = *self
+            .indices
+            .entry((variable, offset, kind, doubt, spot(&location)))
+            .or_insert_with(|| {
+                let (code, threads, stacks) =
+                    (Code::at(address, location), BTreeMap::new(), Vec::new());
+                self.sites.push(Site {
+                    variable,
+                    offset,
+                    kind,
+                    code,
+                    doubt,
+                    count: 0,
+                    threads,
+                    stacks,
+                });
+                self.sites.len() - 1
+            });
+        let site = &mut self.sites[index];
+        site.count += sample.period;
+        let (name, count) = site.threads.entry(sample.scope.thread.tid).or_default();
+        *count += sample.period;
+        if name != sample.scope.comm() {
+            sample.scope.comm().clone_into(name);
+        }
+        self.add_stack(index, sample);
+        Ok(())
+    }
+}

@@ -1,0 +1,185 @@
+//! The flags that the measuring subcommands share.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::{Arg, ArgAction, ArgMatches};
+use ptdec::diagnostics::Usage;
+use ptdec::event::{Catalog, Event, parse_cpu_list};
+use ptdec::image::Search;
+use ptdec::record::{CallGraph, Scope, Setup};
+use ptdec_core::perf::Attr;
+
+/// What to measure.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct Target {
+    /// Attaches to these running processes
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', conflicts_with_all = ["tid", "all_cpus"])]
+    pid: Vec<i32>,
+    /// Attaches to these running threads
+    #[arg(short, long, value_name = "TID,...", value_delimiter = ',', conflicts_with = "all_cpus")]
+    tid: Vec<i32>,
+    /// Takes in the whole system
+    #[arg(short, long)]
+    all_cpus: bool,
+    /// Only these processors, as in 0,2-3; without -p or -t, all that runs on them
+    #[arg(short = 'C', long, value_name = "LIST")]
+    cpu: Option<String>,
+    /// Leaves out new threads and child processes
+    #[arg(short = 'i', long)]
+    no_inherit: bool,
+    /// Stops after this many milliseconds
+    #[arg(long, value_name = "MS")]
+    timeout: Option<u64>,
+    /// Shows each event's settings as it is opened
+    #[arg(short, long, action = ArgAction::Count)]
+    verbose: u8,
+}
+
+impl Target {
+    /// A setup with no events yet.
+    pub fn setup(self, command: Vec<OsString>) -> Result<Setup> {
+        let bad_list = |list| Usage(format!("-C takes a list such as 0,2-3, not `{list}`"));
+        let cpus =
+            self.cpu.map(|list| parse_cpu_list(&list).ok_or_else(|| bad_list(list))).transpose()?;
+        let inherit = !self.no_inherit && self.tid.is_empty();
+        let scope = if !self.pid.is_empty() {
+            Scope::Processes(self.pid)
+        } else if !self.tid.is_empty() {
+            Scope::Threads(self.tid)
+        } else if self.all_cpus || cpus.is_some() {
+            Scope::System
+        } else if command.is_empty() {
+            bail!(Usage(
+                "nothing to measure: give a command after `--`, or -p PID, -t TID or -a".into()
+            ));
+        } else {
+            Scope::Command
+        };
+        let (timeout, verbose) = (self.timeout.map(Duration::from_millis), self.verbose > 0);
+        Ok(Setup { scope, command, cpus, inherit, timeout, verbose, ..Setup::default() })
+    }
+}
+
+/// How names are watched.
+#[derive(clap::Args, Clone, Debug)]
+pub struct Names {
+    /// With more to watch than four slots hold, runs the command once for each group
+    #[arg(long)]
+    exact: bool,
+    /// The running kernel's ELF file, for names that kallsyms lacks
+    #[arg(long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
+    /// The kernel's symbol list [default: /proc/kallsyms]
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+}
+
+impl Names {
+    pub fn apply(self, setup: Setup) -> Setup {
+        let search = Search { vmlinux: self.vmlinux, kallsyms: self.kallsyms, ..Search::default() };
+        Setup { exact: self.exact, search, ..setup }
+    }
+}
+
+/// Each `-e`, with the `--filter`s that follow it.
+#[derive(Clone, Debug)]
+pub struct Events(Vec<(String, Vec<String>)>);
+
+impl Events {
+    /// A filter belongs to the last event of its list, or to all of a tracepoint pattern.
+    pub fn parse(&self, catalog: &Catalog) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        for (list, filters) in &self.0 {
+            let mut parsed = catalog.parse(list)?;
+            let is_filterable =
+                |event: &&mut Event| event.tracer.is_some() || event.attr.kind == Attr::TRACEPOINT;
+            let most = if list.contains(['*', '?']) { usize::MAX } else { 1 };
+            let filtered: Vec<_> =
+                parsed.iter_mut().rev().filter(is_filterable).take(most).collect();
+            if filtered.is_empty() && !filters.is_empty() {
+                bail!(Usage(format!(
+                    "--filter follows a tracepoint, intel_pt or intel_bts, not `{list}`"
+                )));
+            }
+            for event in filtered.into_iter().filter(|_| !filters.is_empty()) {
+                let all = if event.tracer.is_some() {
+                    filters.join(",")
+                } else {
+                    format!("({})", filters.join(") && ("))
+                };
+                event.filter = Some(all);
+            }
+            events.extend(parsed);
+        }
+        Ok(events)
+    }
+}
+
+impl clap::Args for Events {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        let list =
+            |name, value| Arg::new(name).long(name).value_name(value).action(ArgAction::Append);
+        let event =
+            "An event, as for perf; or w:NAME, rw:NAME or x:FUNCTION for a breakpoint by name";
+        let filter =
+            "For the event before: a condition on a tracepoint's fields, or the function to trace";
+        command
+            .arg(list("event", "EVENT").short('e').help(event))
+            .arg(list("filter", "FILTER").requires("event").help(filter))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Events {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |name| {
+            matches
+                .indices_of(name)
+                .into_iter()
+                .flatten()
+                .zip(matches.get_many::<String>(name).into_iter().flatten())
+        };
+        let mut events: Vec<_> =
+            given("event").map(|(_, list)| (list.clone(), Vec::new())).collect();
+        for (position, filter) in given("filter") {
+            let before = given("event").filter(|(at, _)| *at < position).count();
+            events[before.saturating_sub(1)].1.push(filter.clone());
+        }
+        Ok(Self(events))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|events| *self = events)
+    }
+}
+
+pub fn call_graph(text: &str) -> Result<CallGraph, String> {
+    match text.split_once(',').unwrap_or((text, "8192")) {
+        ("fp", _) => Ok(CallGraph::FramePointers),
+        ("lbr", _) => Ok(CallGraph::LastBranches),
+        ("dwarf", size) => match size.parse::<u32>() {
+            Ok(size @ 1..=65528) => Ok(CallGraph::Dwarf(size.next_multiple_of(8))),
+            _ => Err("the stack's size is from 8 to 65528 bytes".into()),
+        },
+        _ => Err("the methods are fp, dwarf, dwarf,BYTES and lbr".into()),
+    }
+}
+
+/// Where results go: to `file`, or to standard output, which the command shares.
+pub fn results(file: Option<&Path>, append: bool) -> Result<BufWriter<Box<dyn Write + Send>>> {
+    let Some(path) = file.filter(|path| *path != Path::new("-")) else {
+        return Ok(BufWriter::new(Box::new(io::stdout())));
+    };
+    let file = File::options().create(true).write(true).append(append).truncate(!append).open(path);
+    Ok(BufWriter::new(Box::new(
+        file.with_context(|| format!("cannot write to {}", path.display()))?,
+    )))
+}

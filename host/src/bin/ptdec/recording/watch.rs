@@ -1,0 +1,95 @@
+//! `ptdec watch`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+
+use anyhow::Context as _;
+use ptdec::analysis::access::{Sites, Variable};
+use ptdec::output::live::accesses;
+use ptdec::perfdata::write::Destination;
+use ptdec::record::{self, CallGraph, Options};
+use ptdec::sample::{Input, Recording};
+
+use super::flags::{self, Names, Target};
+use crate::{Context, Outcome};
+
+/// Enough for most call stacks, and little enough to keep up with a hot variable.
+const STACK_BYTES: u32 = 4096;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Variables or functions: counter, config.limit, table[3].next, ns::name, file.c:name, libx.so:name
+    #[arg(value_name = "NAME", required = true)]
+    watched: Vec<String>,
+    /// What to catch: writes, reads and writes, or a function's calls
+    #[arg(long, default_value = "rw", value_parser = ["w", "rw", "x"])]
+    access: String,
+    /// Shows the callers of each access; needs no frame pointers
+    #[arg(short = 'g')]
+    stacks: bool,
+    /// Finds callers by fp, which is cheaper, or by dwarf,BYTES
+    #[arg(long, value_name = "METHOD", value_parser = flags::call_graph)]
+    call_graph: Option<CallGraph>,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    names: Names,
+    /// Keeps the recording in this file, for `report` and `script`
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Writes the results to this file, apart from the command's output
+    #[arg(long, value_name = "FILE")]
+    results: Option<PathBuf>,
+    /// Each ring's size in pages, or with K, M or G in bytes
+    #[arg(short, long, value_name = "SIZE", value_parser = super::record::ring_sizes)]
+    mmap_pages: Option<[Option<usize>; 2]>,
+    /// The command to run
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(arguments: Arguments, context: &Context) -> Outcome {
+    let mut setup = arguments.names.apply(arguments.target.setup(arguments.command)?);
+    let mut variables = Vec::new();
+    for name in &arguments.watched {
+        for event in setup.catalog.parse(&format!("{}:{name}", arguments.access))? {
+            setup.events.push(event);
+            variables.push(Variable { name: name.clone(), ..Variable::default() });
+        }
+    }
+    let mut out = flags::results(arguments.results.as_deref(), false)?;
+    // A file without a name goes when we do, however that happens.
+    let unnamed = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
+    let (destination, path) = match arguments.output {
+        Some(path) => (Destination::open(&path)?, path),
+        None => {
+            let path = PathBuf::from(format!("/proc/self/fd/{}", unnamed.as_raw_fd()));
+            (Destination::from_file(unnamed.try_clone()?, &std::env::temp_dir()), path)
+        }
+    };
+    anyhow::ensure!(
+        !destination.is_pipe(),
+        ptdec::diagnostics::Usage("`watch` reads its recording back, so -o needs a file".into())
+    );
+    let input = Input { search: setup.search.clone(), ..Input::at(path) };
+    let call_graph =
+        arguments.call_graph.or(arguments.stacks.then_some(CallGraph::Dwarf(STACK_BYTES)));
+    let [data_ring, _] = arguments.mmap_pages.unwrap_or_default();
+    let options =
+        Options { setup, call_graph, data_ring, no_build_id_cache: true, ..Options::default() };
+    let summary = record::record(&options, destination, &context.diagnostics)?;
+    variables.iter_mut().for_each(|variable| variable.estimated = summary.lost > 0);
+    for watched in &summary.watched {
+        let variable = &mut variables[watched.event];
+        variable.spans.clone_from(&watched.spans);
+        variable.estimated |= watched.estimated;
+        variable.is_missing = watched.missing.is_some();
+    }
+    let mut sites = Sites::new(&variables);
+    Recording::open(&input, &context.diagnostics)?.replay(&context.diagnostics, &mut sites)?;
+    accesses::write(&mut out, &variables, &sites.finish(), context.format)?;
+    out.flush()?;
+    super::outcome(summary.exit_code, &summary.watched)
+}

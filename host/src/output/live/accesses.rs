@@ -1,0 +1,167 @@
+//! `watch`'s results: who touched each variable.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use crate::analysis::access::{Code, Doubt, Kind, Site, Variable};
+use crate::output::{Format, escape};
+
+const COLUMNS: [&str; 11] = [
+    "name",
+    "offset",
+    "kind",
+    "count",
+    "ip",
+    "symbol",
+    "file",
+    "line",
+    "dso",
+    "estimated",
+    "unknown",
+];
+/// The text shows no more threads and stacks of one site than this; JSON has them all.
+const MOST_SHOWN: usize = 8;
+
+pub fn write(
+    out: &mut impl Write,
+    variables: &[Variable],
+    sites: &[Site],
+    format: Format,
+) -> io::Result<()> {
+    if format != Format::Text {
+        let accesses = sites.iter().map(|site| object(&variables[site.variable], site));
+        return super::objects(out, accesses, format, &COLUMNS, true);
+    }
+    for (index, variable) in
+        variables.iter().enumerate().filter(|(_, variable)| !variable.is_missing)
+    {
+        let own: Vec<_> = sites.iter().filter(|site| site.variable == index).collect();
+        writeln!(out, "{}{}", if index > 0 { "\n" } else { "" }, heading(variable, &own))?;
+        let width =
+            own.iter().map(|site| function(&site.code).chars().count()).max().unwrap_or(0).min(48);
+        own.into_iter().try_for_each(|site| write_site(out, variable, site, width))?;
+    }
+    Ok(())
+}
+
+fn heading(variable: &Variable, sites: &[&Site]) -> String {
+    let kinds =
+        [Some(Kind::Read), Some(Kind::Write), Some(Kind::Modify), Some(Kind::Execute), None];
+    let total =
+        |kind| sites.iter().filter(|site| site.kind == kind).map(|site| site.count).sum::<u64>();
+    let totals = kinds.into_iter().filter(|&kind| total(kind) > 0);
+    let totals: Vec<_> =
+        totals.map(|kind| format!("{} {}", total(kind), kind_name(kind))).collect();
+    let totals = if totals.is_empty() { "never touched".to_owned() } else { totals.join(", ") };
+    format!(
+        "{}: {totals}{}",
+        escape::terminal(&variable.name),
+        if variable.estimated { " (estimated)" } else { "" }
+    )
+}
+
+fn kind_name(kind: Option<Kind>) -> &'static str {
+    kind.map_or("unknown", Kind::name)
+}
+
+fn function(code: &Code) -> String {
+    let symbol = code.symbol.as_deref().unwrap_or("[unknown]");
+    let name =
+        code.inlined.as_ref().map_or(symbol.to_owned(), |inlined| format!("{inlined} in {symbol}"));
+    escape::terminal(&name).into_owned()
+}
+
+fn source(code: &Code) -> String {
+    let source = match (&code.file, code.line, &code.dso) {
+        (Some(file), Some(line), _) => format!("{file}:{line}"),
+        (_, _, Some(dso)) => format!("({dso})"),
+        _ => String::new(),
+    };
+    escape::terminal(&source).into_owned()
+}
+
+fn write_site(
+    out: &mut impl Write,
+    variable: &Variable,
+    site: &Site,
+    width: usize,
+) -> io::Result<()> {
+    let count = format!("{}{}", if variable.estimated { "~" } else { "" }, site.count);
+    let offset = site.offset.map_or(String::new(), |offset| format!("{:<6}", format!("+{offset}")));
+    let (function, source, address) = (function(&site.code), source(&site.code), site.code.address);
+    let place = match site.doubt {
+        None => format!("{function:<width$}  {source}  {address:#x}"),
+        Some(Doubt::Branch) => {
+            format!("instruction unknown: the access was a branch, to {function}  {source}")
+        }
+        Some(Doubt::NoCode) => format!(
+            "instruction unknown: no code for what ran before {address:#x} in {function}  {source}"
+        ),
+    };
+    let mut threads: Vec<_> = site
+        .threads
+        .iter()
+        .take(MOST_SHOWN)
+        .map(|(tid, (name, count))| {
+            let count = if site.threads.len() > 1 { format!(" x{count}") } else { String::new() };
+            format!("{}/{tid}{count}", escape::terminal(name))
+        })
+        .collect();
+    threads.extend(left_out(site.threads.len()));
+    writeln!(
+        out,
+        "{count:>10}  {:<7}  {offset}{place}  [{}]",
+        kind_name(site.kind),
+        threads.join(", ")
+    )?;
+    for stack in site.stacks.iter().take(MOST_SHOWN) {
+        for (depth, caller) in stack.callers.iter().enumerate() {
+            let lead = if depth == 0 { format!("{} from", stack.count) } else { String::new() };
+            writeln!(out, "{lead:>24} {}  {}", self::function(caller), self::source(caller))?;
+        }
+    }
+    left_out(site.stacks.len()).map_or(Ok(()), |more| writeln!(out, "{more:>24} stacks"))
+}
+
+fn left_out(count: usize) -> Option<String> {
+    (count > MOST_SHOWN).then(|| format!("and {} more", count - MOST_SHOWN))
+}
+
+fn code(code: &Code) -> Value {
+    let Code { symbol, file, line, inlined, dso, address } = code;
+    json!({"ip": format!("{address:#x}"), "symbol": symbol, "file": file, "line": line, "inlined": inlined, "dso": dso})
+}
+
+fn object(variable: &Variable, site: &Site) -> Value {
+    let threads = site
+        .threads
+        .iter()
+        .map(|(tid, (comm, count))| json!({"tid": tid, "comm": comm, "count": count}));
+    let stacks = site.stacks.iter().map(|stack| json!({"count": stack.count, "callers": Value::from_iter(stack.callers.iter().map(code))}));
+    let place = code(&site.code);
+    // Without the instruction, the function is still known if no branch came between.
+    let known = |field: &str| match site.doubt {
+        Some(Doubt::NoCode) if ["symbol", "dso"].contains(&field) => place[field].clone(),
+        Some(_) => Value::Null,
+        None => place[field].clone(),
+    };
+    json!({
+        "type": "access",
+        "name": variable.name,
+        "kind": site.kind.map(Kind::name),
+        "count": site.count,
+        "ip": known("ip"),
+        "symbol": known("symbol"),
+        "file": known("file"),
+        "line": known("line"),
+        "estimated": variable.estimated,
+        "offset": site.offset,
+        "inlined": known("inlined"),
+        "dso": known("dso"),
+        "unknown": site.doubt.map(|doubt| if doubt == Doubt::Branch { "branch" } else { "no_code" }),
+        "next": site.doubt.map(|_| &place),
+        "threads": Value::from_iter(threads),
+        "stacks": Value::from_iter(stacks),
+    })
+}

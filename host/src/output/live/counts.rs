@@ -1,0 +1,229 @@
+//! `stat`'s results, in perf's layouts and in ours.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde_json::{Value as Json, json};
+
+use crate::analysis::access::counts::{self, Counts, Line, Mean, Value};
+use crate::output::{Format, escape};
+
+const COLUMNS: [&str; 9] = [
+    "time",
+    "part",
+    "event",
+    "value",
+    "unit",
+    "estimated",
+    "enabled_ns",
+    "running_ns",
+    "error_percent",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Style {
+    Own(Format),
+    /// perf's `-x`, with this separator.
+    Separated(String),
+    /// perf's `-j`.
+    PerfJson,
+}
+
+pub struct Printer<W> {
+    out: W,
+    style: Style,
+    has_header: bool,
+}
+
+impl<W: Write> Printer<W> {
+    pub fn new(out: W, style: Style) -> Self {
+        Self { out, style, has_header: false }
+    }
+
+    /// The counts of the interval that ended at `time`.
+    pub fn interval(&mut self, time: Duration, counts: &Counts) -> io::Result<()> {
+        if self.style == Style::Own(Format::Text) && !self.has_header {
+            writeln!(self.out, "#           time             counts unit events")?;
+        }
+        self.lines(Some(time), &counts::lines(std::slice::from_ref(counts)))
+    }
+
+    /// The counts of whole runs. `subject` is what was measured, as in `'ls -l'`.
+    pub fn totals(&mut self, subject: &str, runs: &[Counts]) -> io::Result<()> {
+        let is_text = self.style == Style::Own(Format::Text);
+        if is_text {
+            let runs =
+                if runs.len() > 1 { format!(" ({} runs)", runs.len()) } else { String::new() };
+            writeln!(
+                self.out,
+                "\n Performance counter stats for {}{runs}:\n",
+                escape::terminal(subject)
+            )?;
+        }
+        self.lines(None, &counts::lines(runs))?;
+        if is_text {
+            self.times(runs)?;
+        }
+        self.out.flush()
+    }
+
+    fn lines(&mut self, time: Option<Duration>, lines: &[Line]) -> io::Result<()> {
+        let (time, is_first) =
+            (time.map(|time| time.as_secs_f64()), !std::mem::replace(&mut self.has_header, true));
+        let out = &mut self.out;
+        match &self.style {
+            Style::Own(Format::Text) => {
+                lines.iter().try_for_each(|line| writeln!(out, "{}", text(time, line)))
+            }
+            Style::Own(format) => super::objects(
+                out,
+                lines.iter().map(|line| object(time, line)),
+                *format,
+                &COLUMNS,
+                is_first,
+            ),
+            Style::Separated(separator) => lines
+                .iter()
+                .try_for_each(|line| writeln!(out, "{}", fields(time, line).join(separator))),
+            Style::PerfJson => {
+                lines.iter().try_for_each(|line| writeln!(out, "{}", perf_object(time, line)))
+            }
+        }?;
+        out.flush()
+    }
+
+    fn times(&mut self, runs: &[Counts]) -> io::Result<()> {
+        let Some(mean @ Mean { value, error }) = counts::elapsed(runs) else { return Ok(()) };
+        if let (Some(error), Some(spread)) = (error, mean.spread()) {
+            return writeln!(
+                self.out,
+                "\n {value:17.6} +- {error:.6} seconds time elapsed  ( +-{spread:6.2}% )\n"
+            );
+        }
+        writeln!(self.out, "\n {value:17.9} seconds time elapsed\n")?;
+        if let Some([user, system]) =
+            runs[0].cpu_times.map(|times| times.map(|time| time.as_secs_f64()))
+        {
+            writeln!(self.out, " {user:17.9} seconds user\n {system:17.9} seconds sys\n")?;
+        }
+        Ok(())
+    }
+}
+
+/// perf's `-v` lines: each count before scaling, and its two times.
+pub fn write_raw(out: &mut impl Write, runs: &[Counts]) -> io::Result<()> {
+    let mut all = runs.iter().flat_map(|run| &run.counts);
+    all.try_for_each(|count| {
+        writeln!(
+            out,
+            "{}: {} {} {}",
+            escape::terminal(&count.name),
+            count.raw,
+            count.enabled,
+            count.running
+        )
+    })
+}
+
+/// The value in its unit, or why there is none; and that unit.
+fn shown<'a>(line: &Line<'a>, decimals: Option<usize>) -> (String, &'a str) {
+    let (scale, unit) = line.count.unit.as_ref().map_or((1.0, ""), |(scale, unit)| (*scale, unit));
+    let decimals = decimals.unwrap_or(if scale == 1.0 { 0 } else { 2 });
+    let value = match (line.mean, line.count.value) {
+        (Some(mean), _) => format!("{:.decimals$}", mean.value * scale),
+        (None, Value::NotSupported) => "<not supported>".to_owned(),
+        (None, _) => "<not counted>".to_owned(),
+    };
+    (value, unit)
+}
+
+fn spread(line: &Line) -> Option<f64> {
+    line.mean?.spread()
+}
+
+fn text(time: Option<f64>, line: &Line) -> String {
+    let time = time.map_or(String::new(), |time| format!("{time:16.9} "));
+    let part = line
+        .count
+        .part
+        .as_ref()
+        .map_or(String::new(), |part| format!("{:<24}", escape::terminal(part)));
+    let ((value, unit), name) = (shown(line, None), escape::terminal(&line.count.name));
+    let metric = match line.metric {
+        Some((value, unit)) if unit.starts_with('%') => format!("# {value:7.2}{unit}"),
+        Some((value, unit)) => format!("# {value:8.3} {unit}"),
+        None => String::new(),
+    };
+    let spread = spread(line).map_or(String::new(), |spread| format!("  ( +-{spread:6.2}% )"));
+    let share = if line.is_estimated() {
+        format!("  ({:.2}%) estimated", line.share)
+    } else {
+        String::new()
+    };
+    format!("{time}{part}{value:>18} {unit:<4} {name:<32} {metric:<34}{spread}{share}")
+        .trim_end()
+        .to_owned()
+}
+
+fn fields(time: Option<f64>, line: &Line) -> Vec<String> {
+    let (value, unit) = shown(line, None);
+    let mut fields: Vec<_> = time.map(|time| format!("{time:16.9}")).into_iter().collect();
+    fields.extend(line.count.part.as_deref().map(escape::csv));
+    fields.extend([value, unit.to_owned(), escape::terminal(&line.count.name).into_owned()]);
+    fields.extend(spread(line).map(|spread| format!("{spread:.2}%")));
+    fields.extend([line.running.to_string(), format!("{:.2}", line.share)]);
+    fields.extend(line.metric.map_or_else(Default::default, |(value, unit)| {
+        [format!("{value:.3}"), unit.trim_start_matches("% ").to_owned()]
+    }));
+    fields
+}
+
+fn object(time: Option<f64>, line: &Line) -> Json {
+    // Clocks stay in nanoseconds, so that every count is a whole number.
+    let (scale, unit) = match &line.count.unit {
+        Some((_, unit)) if unit == "msec" => (1.0, Some("ns")),
+        Some((scale, unit)) => (*scale, Some(unit.as_str())),
+        None => (1.0, None),
+    };
+    let value = line.mean.map(|mean| {
+        if scale == 1.0 { json!(mean.value.round() as u64) } else { json!(mean.value * scale) }
+    });
+    json!({
+        "type": "count",
+        "event": line.count.name,
+        "value": value,
+        "estimated": line.is_estimated(),
+        "unit": unit,
+        "supported": line.count.value != Value::NotSupported,
+        "enabled_ns": line.count.enabled,
+        "running_ns": line.count.running,
+        "error_percent": spread(line),
+        "time": time,
+        "part": line.count.part,
+    })
+}
+
+fn perf_object(time: Option<f64>, line: &Line) -> Json {
+    let ((value, unit), (metric, metric_unit)) =
+        (shown(line, Some(6)), line.metric.unwrap_or_default());
+    let part = line.count.part.as_deref();
+    let cpu = part.and_then(|part| part.strip_prefix("CPU")).filter(|cpu| !cpu.contains('-'));
+    let mut object = json!({
+        "interval": time,
+        "cpu": cpu,
+        "thread": part.filter(|_| cpu.is_none()),
+        "counter-value": value,
+        "unit": unit,
+        "event": line.count.name,
+        "variance": spread(line),
+        "event-runtime": line.running,
+        "pcnt-running": line.share,
+        "metric-value": metric,
+        "metric-unit": metric_unit,
+    });
+    object
+        .as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    object
+}

@@ -1,0 +1,303 @@
+//! `record`: events in, a perf.data file out.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use ptdec_core::perf::{
+    AttrFlags, Body, ByteOrder, IdIndexEntry, Lost, Misc, RecordType, SampleFormat, SampleId, Words,
+};
+
+use super::auxtrace::{self, Settings};
+use super::capture::{Capture, Output, Rings, Totals};
+use super::counting::Reading;
+use super::describe::{MappedFiles, describe};
+use super::session::{Outlet, Runner, Session};
+use super::watch::{Ledger, Watched};
+use super::{Options, Scope, attrs, synthesize};
+use crate::diagnostics::Diagnostics;
+use crate::event::Event;
+use crate::perfdata::write::{Destination, Writer};
+use crate::sys::linux::procfs;
+
+/// The most that a killed recorder loses.
+const FLUSH: Duration = Duration::from_millis(250);
+/// The file's id for a breakpoint by name is this plus its index. The kernel counts from 1.
+const OWN_IDS: u64 = 1 << 62;
+
+/// What a recording came to.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    /// The command's exit code, or 0.
+    pub exit_code: u8,
+    pub samples: u64,
+    /// Records that the kernel dropped. They have been reported as a gap.
+    pub lost: u64,
+    /// The size of the file.
+    pub bytes: u64,
+    /// One for each breakpoint by name.
+    pub watched: Vec<Watched>,
+}
+
+/// Records until the command or the attached processes end, or a signal says to stop.
+pub fn record(
+    options: &Options,
+    destination: Destination,
+    diagnostics: &Diagnostics,
+) -> Result<Summary> {
+    let events = attrs::sampling_events(options, diagnostics)?;
+    let per_cpu = !attrs::is_per_thread(options, &events);
+    let mut setup = options.setup.clone();
+    // The kernel lets neither a thread's ring nor a group's counts be inherited.
+    setup.inherit &=
+        per_cpu && !events.iter().any(|event| event.attr.sample_type.contains(SampleFormat::READ));
+    let runner =
+        Runner { stdout_to_stderr: destination.is_pipe(), ..Runner::new(&setup, diagnostics)? };
+    let ledger = Ledger::new(&events, setup.exact);
+    let mut recorder = Recorder {
+        options,
+        runner: &runner,
+        events,
+        ledger,
+        destination: Some(destination),
+        output: None,
+        per_cpu,
+    };
+    let mut exit_code = 0;
+    loop {
+        let ((), exit) = runner.run(per_cpu, |session| recorder.run(session))?;
+        exit_code = if exit_code == 0 { exit.code } else { exit_code };
+        if !recorder.ledger.next_run(&runner) {
+            return Ok(Summary { exit_code, ..recorder.finish()? });
+        }
+    }
+}
+
+struct Recorder<'a> {
+    options: &'a Options,
+    runner: &'a Runner<'a>,
+    events: Vec<Event>,
+    ledger: Ledger,
+    /// The first run turns the one into the other.
+    destination: Option<Destination>,
+    output: Option<Output>,
+    per_cpu: bool,
+}
+
+impl Recorder<'_> {
+    fn run(&mut self, session: &mut Session) -> Result<()> {
+        session.open(&mut self.events, &self.ledger, false)?;
+        ensure!(!session.opened.is_empty(), "the process ended before the recording began");
+        let rings = Rings::map(&session.opened, &self.events, self.options)?;
+        let mut output = match self.destination.take() {
+            Some(destination) => self.create(destination, session, &rings)?,
+            None => self.output.take().expect("the first run made it"),
+        };
+        let lost_before = output.totals.lost;
+        let mut capture = Capture::new(rings, &mut output, self.options.snapshot);
+        for opened in session.opened.iter().filter(|opened| !self.is_listed(opened.event)) {
+            capture.route(&opened.fd, opened.event, 1.0)?;
+        }
+        session.enable(&mut capture)?;
+        self.add_running_processes(session, capture.output)?;
+        session.start()?;
+        self.drain_until_over(session, &mut capture)?;
+        session.tally(&mut self.ledger)?;
+        self.add_unreported_losses(session, lost_before, &mut output)?;
+        output.writer.finish_round()?;
+        self.output = Some(output);
+        Ok(())
+    }
+
+    /// Whether the file lists the kernel's own ids for this event.
+    fn is_listed(&self, event: usize) -> bool {
+        self.ledger.is_first_run() && self.events[event].named.is_none()
+    }
+
+    fn create(&self, destination: Destination, session: &Session, rings: &Rings) -> Result<Output> {
+        let own_id =
+            |index| if self.is_listed(index) { vec![] } else { vec![OWN_IDS + index as u64] };
+        let mut ids: Vec<_> = (0..self.events.len()).map(own_id).collect();
+        let mut index = Vec::new();
+        for opened in session.opened.iter().filter(|opened| self.is_listed(opened.event)) {
+            let (id, place) = (opened.fd.id()?, opened.place);
+            let ring = rings.index_of(place).unwrap_or(0) as u64;
+            ids[opened.event].push(id);
+            ByteOrder::NATIVE.write(
+                IdIndexEntry { id, ring, cpu: place.cpu.into(), tid: place.tid.into() },
+                &mut index,
+            );
+        }
+        let description = describe(&self.events, ids, &self.options.setup.catalog)?;
+        let mut writer = Writer::create(destination, description, self.options.compression)?;
+        for entries in index.chunks(2000 * size_of::<IdIndexEntry>()) {
+            writer.record(
+                Body::IdIndex(Words::new(entries, ByteOrder::NATIVE)),
+                Misc::empty(),
+                &SampleId::default(),
+            )?;
+        }
+        self.add_trace_settings(&mut writer, rings)?;
+        self.add_kernel(&mut writer)?;
+        Ok(Output { writer, files: MappedFiles::default(), totals: Totals::default() })
+    }
+
+    fn add_trace_settings(&self, writer: &mut Writer, rings: &Rings) -> Result<()> {
+        let Some(event) = self.events.iter().find(|event| event.tracer.is_some()) else {
+            return Ok(());
+        };
+        let has_switches =
+            self.events.iter().any(|event| event.attr.flags.contains(AttrFlags::CONTEXT_SWITCH));
+        let source = if self.options.setup.scope == Scope::System { 3 } else { 2 };
+        let settings = Settings {
+            time: rings.time_conversion(),
+            snapshot: self.options.snapshot,
+            per_cpu: self.per_cpu,
+            switches: if has_switches && self.per_cpu { source } else { 0 },
+            ..event.pmu.as_ref().map(Settings::of).unwrap_or_default()
+        };
+        auxtrace::write_info(writer, event, &settings)
+    }
+
+    fn add_kernel(&self, writer: &mut Writer) -> Result<()> {
+        if let Some(start) = synthesize::kernel_start() {
+            return synthesize::kernel(
+                writer,
+                start,
+                &synthesize::modules(&procfs::text("/proc/modules")),
+            );
+        }
+        if self.events.iter().any(|event| !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)) {
+            self.runner.diagnostics.note(
+                "the kernel's addresses are hidden, so its samples will have no names\n  as root, \
+                 run: sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1",
+            );
+        }
+        Ok(())
+    }
+
+    /// Done with the events already on, so that no map can slip between the two.
+    fn add_running_processes(&self, session: &Session, output: &mut Output) -> Result<()> {
+        let data = self.events.iter().any(|event| event.attr.flags.contains(AttrFlags::MMAP_DATA));
+        let mut hidden = 0;
+        if self.options.setup.scope != Scope::Command {
+            for pid in session.target.processes() {
+                hidden += u32::from(!synthesize::process(
+                    &mut output.writer,
+                    &mut output.files,
+                    pid,
+                    data,
+                )?);
+            }
+        }
+        if let Some(prologue) =
+            self.options.prologue.filter(|_| self.options.setup.scope != Scope::Command)
+        {
+            let threads = match self.options.setup.scope {
+                Scope::System => {
+                    procfs::processes().into_iter().flat_map(procfs::threads).collect()
+                }
+                _ => session.target.threads(),
+            };
+            prologue(&mut output.writer, &threads)?;
+        }
+        if hidden > 0 {
+            self.runner.diagnostics.note(format_args!(
+                "the maps of {hidden} processes cannot be read, so their samples will have no names; root can read them"
+            ));
+        }
+        if self.ledger.is_first_run() {
+            output.writer.record(
+                Body::Other(RecordType::FINISHED_INIT, &[]),
+                Misc::empty(),
+                &SampleId::default(),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn drain_until_over(&self, session: &mut Session, capture: &mut Capture) -> Result<()> {
+        let mut due = Instant::now();
+        while !session.is_over() {
+            // A name may still be refused, and then an older recording is to stay as it is.
+            let is_held = session.is_starting() && session.elapsed() < 2 * FLUSH;
+            let limit = if is_held { FLUSH } else { due.saturating_duration_since(Instant::now()) };
+            let answers = session.wait(&capture.rings.wakers(&session.opened), limit);
+            let is_full = capture.rings.polled(&answers);
+            session.tend(capture)?;
+            let wants_snapshot =
+                self.runner.signals.take_snapshot_request() && self.options.snapshot;
+            if wants_snapshot {
+                capture.snapshot(&session.opened, true)?;
+            }
+            if is_full || wants_snapshot || !is_held && Instant::now() >= due {
+                capture.drain()?;
+                capture.restart_tracers(&session.opened)?;
+                capture.output.writer.finish_round()?;
+                due = Instant::now() + FLUSH;
+            }
+        }
+        session.stop()?;
+        if self.options.snapshot {
+            capture.snapshot(&session.opened, false)?;
+        }
+        capture.drain()
+    }
+
+    /// The kernel reports a loss with the next record that fits, and at the end none may follow.
+    fn add_unreported_losses(
+        &self,
+        session: &Session,
+        before: u64,
+        output: &mut Output,
+    ) -> Result<()> {
+        let mut lost = before + self.ledger.lost;
+        for opened in &session.opened {
+            lost += Reading::of(&opened.fd, &self.events[opened.event].attr)?.lost;
+        }
+        let count = lost.saturating_sub(output.totals.lost);
+        output.totals.lost += count;
+        let id = output.writer.description().events[0].ids.first().copied().unwrap_or(0);
+        match count {
+            0 => Ok(()),
+            _ => output.writer.record(
+                Body::Lost(Lost { id, count }),
+                Misc::empty(),
+                &SampleId { id, ..SampleId::default() },
+            ),
+        }
+    }
+
+    fn finish(self) -> Result<Summary> {
+        let Output { mut writer, files, totals } = self.output.expect("a run made it");
+        let watched = self.ledger.conclude(self.runner);
+        for watched in &watched {
+            watched.describe(&mut writer.description().events[watched.event]);
+        }
+        if !self.options.no_build_ids {
+            files.add_build_ids(writer.description(), !self.options.no_build_id_cache);
+        }
+        let bytes = writer.finish()?;
+        report_losses(totals, self.runner.diagnostics);
+        Ok(Summary { exit_code: 0, samples: totals.samples, lost: totals.lost, bytes, watched })
+    }
+}
+
+fn report_losses(
+    Totals { samples, lost, truncations, throttles }: Totals,
+    diagnostics: &Diagnostics,
+) {
+    if lost > 0 {
+        let share = 100.0 * lost as f64 / (lost + samples) as f64;
+        diagnostics.gap(format_args!(
+            "{lost} records ({share:.1}%) were lost because a ring was full\n  use larger rings (-m), or fewer or smaller samples"
+        ));
+    }
+    if truncations > 0 {
+        diagnostics.gap(format_args!(
+            "the trace has {truncations} gaps because the AUX ring was full\n  use a larger one (-m ,64M), --filter or --snapshot"
+        ));
+    }
+    if throttles > 0 {
+        diagnostics.gap(format_args!("the kernel paused sampling {throttles} times because it was too fast\n  lower -F, or raise -c"));
+    }
+}

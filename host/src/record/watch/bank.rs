@@ -1,0 +1,254 @@
+//! The breakpoint slots of one address space, and the pieces that take turns in them.
+
+use std::collections::VecDeque;
+
+use anyhow::{Context, Result, bail};
+use ptdec_core::perf::{Attr, AttrFlags, BreakpointType};
+
+use super::Ledger;
+use crate::diagnostics::Usage;
+use crate::event::{Event, Span};
+use crate::record::counting::Reading;
+use crate::record::open::Opener;
+use crate::record::refusal::refused;
+use crate::record::session::Outlet;
+use crate::record::target::{Place, Target};
+use crate::sys::linux::EventFd;
+
+/// x86 has four debug address registers.
+pub const SLOTS: usize = 4;
+
+/// What one slot can hold of a variable.
+#[derive(Clone, Debug)]
+pub struct Piece {
+    /// The name's index in the ledger, and the index of its reading there.
+    pub name: usize,
+    pub reading: usize,
+    /// The breakpoint to open for it.
+    pub event: Event,
+}
+
+impl Piece {
+    fn attr_in(&self, slot: &Attr) -> Attr {
+        let (mut attr, own) = (*slot, &self.event.attr);
+        (attr.bp_type, attr.config1, attr.config2) = (own.bp_type, own.config1, own.config2);
+        attr.flags.remove(AttrFlags::DISABLED);
+        attr
+    }
+}
+
+struct Slot {
+    counters: Vec<Counter>,
+    attr: Attr,
+    piece: Piece,
+}
+
+/// A slot at one place.
+struct Counter {
+    fd: EventFd,
+    place: Place,
+    last: Reading,
+}
+
+impl Slot {
+    fn set_enabled(&self, enabled: bool) -> Result<()> {
+        self.counters
+            .iter()
+            .try_for_each(|counter| counter.fd.set_enabled(enabled))
+            .context("cannot switch a breakpoint on or off")
+    }
+
+    /// Credits its piece with all since the last call, and gives how long the program ran in that.
+    fn harvest(&mut self, ledger: &mut Ledger) -> Result<u64> {
+        let (watched, mut new) = (&mut ledger.watched[self.piece.name], Reading::default());
+        for counter in &mut self.counters {
+            let now = Reading::of(&counter.fd, &self.attr)?;
+            let here = now.since(std::mem::replace(&mut counter.last, now));
+            *watched.hits.entry(counter.place).or_default() += here.count;
+            new = new.plus(here);
+        }
+        let reading = &mut watched.readings[self.piece.reading];
+        *reading = reading.plus(Reading { enabled: new.running, ..new });
+        ledger.lost += new.lost;
+        Ok(new.running)
+    }
+
+    fn route(&self, ledger: &Ledger, weight: f64, outlet: &mut dyn Outlet) -> Result<()> {
+        self.counters.iter().try_for_each(|counter| {
+            outlet.route(&counter.fd, ledger.watched[self.piece.name].event, weight)
+        })
+    }
+}
+
+/// Threads inherit its slots, and so do child processes until they exec.
+pub struct Bank {
+    target: Target,
+    slots: Vec<Slot>,
+    waiting: VecDeque<Piece>,
+}
+
+impl Bank {
+    pub fn new(target: Target) -> Self {
+        Self { target, slots: Vec::new(), waiting: VecDeque::new() }
+    }
+
+    pub fn is_rotating(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// How many hits a sample stands for.
+    fn weight(&self) -> f64 {
+        1.0 + self.waiting.len() as f64 / self.slots.len().max(1) as f64
+    }
+
+    /// Arms each piece, or has it wait for a turn if no slot is free.
+    pub fn add(
+        &mut self,
+        pieces: Vec<Piece>,
+        opener: Opener,
+        ledger: &mut Ledger,
+        outlet: &mut dyn Outlet,
+    ) -> Result<()> {
+        self.harvest(ledger)?;
+        for mut piece in pieces {
+            let has_room = self.slots.len() < SLOTS && !self.is_rotating();
+            match has_room.then(|| self.open(&mut piece, opener, outlet)).transpose()?.flatten() {
+                Some(counters) => {
+                    let slot = Slot { counters, attr: piece.event.attr, piece };
+                    slot.route(ledger, 1.0, outlet)?;
+                    slot.set_enabled(true)?;
+                    self.slots.push(slot);
+                }
+                None => self.waiting.push_back(piece),
+            }
+        }
+        if self.is_rotating() {
+            self.start_rotating(ledger, outlet)?;
+        }
+        Ok(())
+    }
+
+    /// None if the kernel has no slot left, but this bank has one to share.
+    fn open(
+        &self,
+        piece: &mut Piece,
+        opener: Opener,
+        outlet: &mut dyn Outlet,
+    ) -> Result<Option<Vec<Counter>>> {
+        opener.describe(&piece.event);
+        let open = |places: &[Place]| {
+            let mut opened = Vec::new();
+            for &place in places {
+                match opener.open(&mut piece.event, place, None) {
+                    Ok(fd) => {
+                        opened.extend(fd.map(|fd| Counter { fd, place, last: Reading::default() }))
+                    }
+                    Err(error)
+                        if error.raw_os_error() == Some(libc::ENOSPC) && !self.slots.is_empty() =>
+                    {
+                        return Ok(None);
+                    }
+                    Err(error) => return Err(refused(&piece.event, place.tid, &error)),
+                }
+            }
+            Ok(Some(opened))
+        };
+        let opened = self.target.open_everywhere(opener.diagnostics, open)?;
+        opened.iter().flatten().try_for_each(|counter| outlet.adopt(&counter.fd, counter.place))?;
+        Ok(opened)
+    }
+
+    fn start_rotating(&self, ledger: &mut Ledger, outlet: &mut dyn Outlet) -> Result<()> {
+        // The kernel moves a breakpoint, but changes nothing else about it.
+        let settings = |piece: &Piece| {
+            let mut attr = piece.event.attr;
+            (attr.bp_type, attr.config1, attr.config2) = (BreakpointType::empty(), 0, 0);
+            attr
+        };
+        for piece in self.slots.iter().map(|slot| &slot.piece).chain(&self.waiting) {
+            if settings(piece) != settings(&self.slots[0].piece)
+                || piece.event.attr.sample_period > 1
+            {
+                bail!(Usage(format!(
+                    "there are too few slots for {}, and breakpoints take turns only if they have \
+                     the same modifiers and sample every hit\n  make them so, or use --exact",
+                    piece.event.name
+                )));
+            }
+            ledger.watched[piece.name].estimated = true;
+        }
+        outlet.drain()?;
+        self.slots.iter().try_for_each(|slot| slot.route(ledger, self.weight(), outlet))
+    }
+
+    /// Brings the ledger up to date.
+    pub fn harvest(&mut self, ledger: &mut Ledger) -> Result<()> {
+        let ran = self.slots.iter_mut().map(|slot| slot.harvest(ledger)).sum::<Result<u64>>()?;
+        let missed = ran / self.slots.len().max(1) as u64;
+        for piece in &self.waiting {
+            ledger.watched[piece.name].readings[piece.reading].enabled += missed;
+        }
+        Ok(())
+    }
+
+    /// Gives the slots to the pieces that have waited longest. They change one at a time: with
+    /// all of them off, a program that they slow down would race ahead unseen.
+    pub fn rotate(&mut self, ledger: &mut Ledger, outlet: &mut dyn Outlet) -> Result<()> {
+        for _ in 0..self.slots.len().min(self.waiting.len()) {
+            let retired = self.refill(0, ledger, outlet)?;
+            self.waiting.push_back(retired);
+            self.slots.rotate_left(1);
+        }
+        Ok(())
+    }
+
+    /// Puts the first waiting piece in a slot, and gives the one that it held.
+    fn refill(
+        &mut self,
+        index: usize,
+        ledger: &mut Ledger,
+        outlet: &mut dyn Outlet,
+    ) -> Result<Piece> {
+        self.slots[index].set_enabled(false)?;
+        self.harvest(ledger)?;
+        outlet.drain()?;
+        let (weight, slot) = (self.weight(), &mut self.slots[index]);
+        let next = self.waiting.pop_front().context("no piece waits")?;
+        let (attr, retired) = (next.attr_in(&slot.attr), std::mem::replace(&mut slot.piece, next));
+        slot.route(ledger, weight, outlet)?;
+        for Counter { fd, .. } in &slot.counters {
+            fd.modify(&attr).with_context(|| {
+                format!(
+                    "cannot give {} its turn (that needs Linux 5.13); use --exact",
+                    slot.piece.event.name
+                )
+            })?;
+        }
+        Ok(retired)
+    }
+
+    /// Stops watching what lies in `span`, which is being unmapped.
+    pub fn remove(
+        &mut self,
+        span: Span,
+        ledger: &mut Ledger,
+        outlet: &mut dyn Outlet,
+    ) -> Result<()> {
+        let is_gone = |piece: &Piece| span.contains(piece.event.attr.config1);
+        self.harvest(ledger)?;
+        self.waiting.retain(|piece| !is_gone(piece));
+        while let Some(index) = self.slots.iter().position(|slot| is_gone(&slot.piece)) {
+            if self.is_rotating() {
+                self.refill(index, ledger, outlet)?;
+            } else {
+                self.slots.remove(index);
+            }
+        }
+        outlet.drain()?;
+        self.slots.iter().try_for_each(|slot| slot.route(ledger, self.weight(), outlet))
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        self.slots.iter().try_for_each(|slot| slot.set_enabled(false))
+    }
+}

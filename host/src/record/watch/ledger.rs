@@ -1,0 +1,131 @@
+//! What breakpoints by name have counted, over one run or several.
+
+use std::collections::BTreeMap;
+
+use super::bank::SLOTS;
+use crate::event::{Event, Span};
+use crate::perfdata::write::EventDescription;
+use crate::record::counting::Reading;
+use crate::record::session::Runner;
+use crate::record::target::Place;
+
+/// One breakpoint by name.
+#[derive(Clone, Debug, Default)]
+pub struct Watched {
+    /// Its index among the events.
+    pub event: usize,
+    pub name: String,
+    /// Everywhere that it was found: in each program, and each time a library was loaded.
+    pub spans: Vec<Span>,
+    /// One for each piece of those.
+    pub readings: Vec<Reading>,
+    /// Its hits, by the thread and processor that its slots were opened for.
+    pub hits: BTreeMap<Place, u64>,
+    /// It had a slot for only part of the time.
+    pub estimated: bool,
+    /// If it was never found: the whole message, with near matches.
+    pub missing: Option<String>,
+}
+
+impl Watched {
+    /// Puts what was not known at the start into the recording's description of the event.
+    pub fn describe(&self, event: &mut EventDescription) {
+        if let Some(span) = self.spans.first() {
+            event.attr.config1 = span.address;
+            event.attr.config2 = span.pieces().map(|piece| piece.length).take(4).max().unwrap_or(8);
+        }
+        if self.estimated {
+            event.name += crate::analysis::access::ESTIMATED;
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Ledger {
+    pub watched: Vec<Watched>,
+    /// Samples that this run's breakpoints lost.
+    pub lost: u64,
+    run: usize,
+    /// With `--exact`: how many pieces one run takes.
+    group_size: Option<usize>,
+    /// Each piece (its name's index and its own) in the order in which they turned up.
+    order: Vec<(usize, usize)>,
+}
+
+impl Ledger {
+    pub fn new(events: &[Event], exact: bool) -> Self {
+        let named = events.iter().enumerate().filter(|(_, event)| event.named.is_some());
+        let watched = |(index, event): (_, &Event)| Watched {
+            event: index,
+            name: event.name.clone(),
+            ..Watched::default()
+        };
+        let by_address =
+            events.iter().filter(|event| event.is_breakpoint() && event.named.is_none()).count();
+        let group_size = exact.then(|| SLOTS.saturating_sub(by_address).max(1));
+        Self {
+            watched: named.map(watched).collect(),
+            lost: 0,
+            run: 0,
+            group_size,
+            order: Vec::new(),
+        }
+    }
+
+    pub fn is_first_run(&self) -> bool {
+        self.run == 0
+    }
+
+    /// Whether this run is the one to watch that piece of that name.
+    pub fn takes(&mut self, name: usize, piece: usize) -> bool {
+        let Some(group_size) = self.group_size else { return true };
+        let position =
+            self.order.iter().position(|known| *known == (name, piece)).unwrap_or_else(|| {
+                self.order.push((name, piece));
+                self.order.len() - 1
+            });
+        position / group_size == self.run
+    }
+
+    /// Moves on to the next run, if `--exact` needs one.
+    pub fn next_run(&mut self, runner: &Runner) -> bool {
+        let runs = self.group_size.map_or(1, |size| self.order.len().div_ceil(size));
+        if self.run + 1 >= runs {
+            return false;
+        }
+        if runner.signals.stop_requested() {
+            let done = self.run + 1;
+            runner.diagnostics.gap(format_args!(
+                "stopped after {done} of {runs} runs: what the others would watch is not counted"
+            ));
+            return false;
+        }
+        if self.run == 0 {
+            runner
+                .diagnostics
+                .note(format_args!("--exact: running the command {runs} times in all"));
+        }
+        (self.run, self.lost) = (self.run + 1, 0);
+        true
+    }
+
+    /// Says what the counts lack.
+    pub fn conclude(self, runner: &Runner) -> Vec<Watched> {
+        if self.watched.iter().any(|watched| watched.estimated) {
+            runner.diagnostics.note(
+                "more was watched than the four slots hold, so they took turns, and counts are \
+                 estimates\n  hits slow a program down, so what is hit most comes out too low; \
+                 --exact runs the command once for each group",
+            );
+        }
+        for Watched { name, readings, estimated, .. } in &self.watched {
+            let unseen =
+                readings.iter().filter(|reading| *estimated && reading.running == 0).count();
+            if unseen > 0 {
+                let all = readings.len();
+                runner.diagnostics.gap(format_args!("{name}: {unseen} of its {all} pieces never had a turn, and are not counted; use --exact"));
+            }
+        }
+        self.watched
+    }
+}

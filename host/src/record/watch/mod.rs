@@ -1,0 +1,187 @@
+//! Breakpoints by name: found in whatever is loaded, armed before it runs, rotated if need be.
+
+mod bank;
+mod follow;
+mod kernel;
+mod ledger;
+mod modules;
+mod placing;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use ptdec_core::perf::{AttrFlags, BreakpointType, ReadFormat};
+
+use self::bank::Bank;
+pub use self::kernel::Kernel;
+pub use self::ledger::{Ledger, Watched};
+use self::modules::Files;
+use self::placing::Process;
+use super::open::Opener;
+use super::refusal::refused;
+use super::session::{Outlet, TRACKING};
+use super::target::{Place, Target};
+use super::{Scope, Setup};
+use crate::event::{Event, Named, Span};
+
+/// How long pieces keep their slots.
+const TURN: Duration = Duration::from_millis(2);
+
+/// A name to be watched.
+struct Request {
+    named: Named,
+    /// Its breakpoint, but for the address and length.
+    event: Event,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Unseen,
+    /// In a program, or in a library that one starts with.
+    Found,
+    /// In a library that was loaded later, and so may come and go.
+    FoundLate,
+    InKernel,
+}
+
+pub struct Watches<'a> {
+    setup: &'a Setup,
+    opener: Opener<'a>,
+    target: Target,
+    command: Option<i32>,
+    /// In the order of the ledger's names.
+    requests: Vec<Request>,
+    ledger: Ledger,
+    files: Files,
+    kernel: Option<Kernel>,
+    /// By a number that processes refer to; 0 holds the kernel's names.
+    banks: BTreeMap<u64, Bank>,
+    last_bank: u64,
+    processes: HashMap<i32, Process>,
+    threads: HashMap<i32, follow::Thread>,
+    /// The first program is not yet loaded, so a bad name still stops everything.
+    is_starting: bool,
+    next_turn: Instant,
+}
+
+impl<'a> Watches<'a> {
+    /// Learns what the kernel will take of each breakpoint by name, and leaves that in `events`.
+    pub fn new(
+        setup: &'a Setup,
+        opener: Opener<'a>,
+        target: &Target,
+        command: Option<i32>,
+        events: &mut [Event],
+        ledger: Ledger,
+    ) -> Result<Self> {
+        setup.search.check()?;
+        let mut requests = Vec::new();
+        for event in events.iter_mut() {
+            let Some(named) = event.named.clone() else { continue };
+            let probed = probe(event, opener, target)?;
+            event.attr.flags |=
+                probed.attr.flags & (AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV);
+            requests.push(Request { named, event: probed, state: State::Unseen });
+        }
+        let files = Files::new(requests.iter().map(|request| request.named.name.clone()).collect());
+        let banks = BTreeMap::from([(0, Bank::new(target.clone()))]);
+        let (processes, threads) = Default::default();
+        let (target, next_turn) = (target.clone(), Instant::now());
+        Ok(Self {
+            setup,
+            opener,
+            target,
+            command,
+            requests,
+            ledger,
+            files,
+            kernel: None,
+            banks,
+            last_bank: 0,
+            processes,
+            threads,
+            is_starting: true,
+            next_turn,
+        })
+    }
+
+    /// Arms what can be found now, and follows the command or the processes for the rest.
+    pub fn begin(&mut self, outlet: &mut dyn Outlet) -> Result<()> {
+        self.place_kernel_names(outlet)?;
+        match (&self.setup.scope, self.command) {
+            _ if self.unseen().next().is_none() => {}
+            (Scope::Command | Scope::System, Some(pid)) => return self.follow_command(pid),
+            (Scope::Command | Scope::System, None) => self.refuse_unseen()?,
+            _ => self.attach(outlet)?,
+        }
+        self.is_starting = false;
+        Ok(())
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.is_starting
+    }
+
+    pub fn followed_threads(&self) -> usize {
+        self.threads.len()
+    }
+
+    fn unseen(&self) -> impl Iterator<Item = usize> + use<> {
+        let unseen =
+            (0..self.requests.len()).filter(|&name| self.requests[name].state == State::Unseen);
+        unseen.collect::<Vec<_>>().into_iter()
+    }
+
+    pub fn time_to_next_turn(&self) -> Option<Duration> {
+        self.banks
+            .values()
+            .any(Bank::is_rotating)
+            .then(|| self.next_turn.saturating_duration_since(Instant::now()))
+    }
+
+    /// Rotates the slots, if that is due.
+    pub fn take_turn(&mut self, outlet: &mut dyn Outlet) -> Result<()> {
+        if self.time_to_next_turn() == Some(Duration::ZERO) {
+            self.banks.values_mut().try_for_each(|bank| bank.rotate(&mut self.ledger, outlet))?;
+            self.next_turn = Instant::now() + TURN;
+        }
+        Ok(())
+    }
+
+    /// The ledger, up to date.
+    pub fn tally(&mut self) -> Result<Ledger> {
+        self.banks.values_mut().try_for_each(|bank| bank.harvest(&mut self.ledger))?;
+        Ok(self.ledger.clone())
+    }
+
+    /// Switches all off, and notes the names that never turned up.
+    pub fn stop(&mut self) -> Result<()> {
+        self.banks.values().try_for_each(Bank::stop)?;
+        for name in self.unseen() {
+            self.ledger.watched[name].missing = Some(self.not_found(name));
+        }
+        Ok(())
+    }
+}
+
+/// Opens `event` once on a harmless address, for the kernel's objections to its other settings.
+fn probe(event: &Event, opener: Opener, target: &Target) -> Result<Event> {
+    let mut event = event.clone();
+    let attr = &mut event.attr;
+    attr.flags = (attr.flags - TRACKING - AttrFlags::ENABLE_ON_EXEC) | AttrFlags::REMOVE_ON_EXEC;
+    attr.read_format |= ReadFormat::TOTAL_TIME_RUNNING;
+    let span = if attr.bp_type == BreakpointType::EXECUTE {
+        Span::instruction(8)
+    } else {
+        Span { address: 8, length: 1 }
+    };
+    (attr.config1, attr.config2) = (span.address, span.length);
+    let place = Place {
+        tid: *target.threads().first().context("the process has ended")?,
+        cpu: target.cpus[0],
+    };
+    opener.open(&mut event, place, None).map_err(|error| refused(&event, place.tid, &error))?;
+    Ok(event)
+}

@@ -1,0 +1,26 @@
+mod stats {
+    pub struct Totals {
+        pub hits: u64,
+        pub misses: u64,
+    }
+
+    pub static mut TOTALS: Totals = Totals { hits: 0, misses: 0 };
+
+    #[inline(never)]
+    pub fn miss(count: u64) {
+        unsafe { TOTALS.misses = count }; // @miss
+    }
+
+    #[inline(never)]
+    pub fn sum() -> u64 {
+        unsafe { TOTALS.hits + TOTALS.misses } // @sum
+    }
+}
+
+fn main() {
+    std::hint::black_box(&raw mut stats::TOTALS);
+    for round in 0..std::hint::black_box(15) {
+        stats::miss(round);
+        std::hint::black_box(stats::sum());
+    }
+}
