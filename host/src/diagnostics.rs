@@ -5,6 +5,7 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
 use crate::output::escape;
 
@@ -26,6 +27,7 @@ pub struct Diagnostics {
     notes: AtomicU64,
     gaps: AtomicU64,
     damages: AtomicU64,
+    shown: Mutex<Vec<(&'static str, String)>>,
 }
 
 impl Diagnostics {
@@ -59,6 +61,11 @@ impl Diagnostics {
         if self.is_damaged() || (strict && self.gaps.load(Relaxed) > 0) { 3 } else { 0 }
     }
 
+    /// The label and text of each message so far, but for those that were only counted.
+    pub fn messages(&self) -> Vec<(&'static str, String)> {
+        self.shown.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     /// Says how many messages were left out.
     pub fn finish(&self) {
         let counts = [&self.notes, &self.gaps, &self.damages];
@@ -68,10 +75,15 @@ impl Diagnostics {
         }
     }
 
-    fn report(&self, count: &AtomicU64, label: &str, message: impl Display) {
-        if count.fetch_add(1, Relaxed) < MOST_SHOWN && !self.silent {
-            print(label, message);
+    fn report(&self, count: &AtomicU64, label: &'static str, message: impl Display) {
+        if count.fetch_add(1, Relaxed) >= MOST_SHOWN {
+            return;
         }
+        let message = message.to_string();
+        if !self.silent {
+            print(label, &message);
+        }
+        self.shown.lock().unwrap_or_else(PoisonError::into_inner).push((label, message));
     }
 }
 

@@ -20,6 +20,8 @@ pub mod output;
 #[doc(hidden)]
 pub mod perfdata;
 #[doc(hidden)]
+pub mod progress;
+#[doc(hidden)]
 #[cfg(target_os = "linux")]
 pub mod record;
 #[doc(hidden)]

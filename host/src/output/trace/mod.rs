@@ -1,1 +1,12 @@
 //! Packets and instruction flow as text, JSON and CSV.
+
+mod fields;
+mod flow;
+mod line;
+mod packets;
+mod totals;
+
+pub use flow::{BlockPrinter, BranchPrinter, InstructionPrinter, IpPrinter};
+pub use line::unknown_cpu;
+pub use packets::{PacketPrinter, RecordPrinter};
+pub use totals::{write_counts, write_edges, write_summary};

@@ -1,0 +1,115 @@
+//! The results that come at the end: the summary, edges, and packets by kind.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::line::{Value, push_hex, push_number, push_record};
+use crate::analysis::flow::{Edges, Summary};
+use crate::output::{Format, escape};
+use crate::trace::raw::Totals;
+
+const FUNCTIONS_SHOWN: usize = 15;
+
+/// With `has_instructions` false, the trace holds only branches and there was no code for it.
+pub fn write_summary(
+    out: &mut impl Write,
+    format: Format,
+    (totals, summary): (&Totals, &Summary),
+    has_instructions: bool,
+) -> io::Result<()> {
+    let figures = [
+        ("bytes", Some(totals.bytes)),
+        ("packets", Some(totals.packets)),
+        ("instructions", has_instructions.then_some(summary.instructions)),
+        ("taken_branches", Some(summary.taken_branches)),
+        ("errors", Some(totals.errors)),
+        ("overflows", Some(totals.overflows)),
+        ("skipped_bytes", Some(totals.skipped_bytes)),
+    ];
+    let mut hottest = summary.hottest();
+    match format {
+        Format::Json => {
+            let mut object = json!({"type": "summary"});
+            figures.iter().for_each(|(name, value)| object[name] = json!(value));
+            let functions = hottest.iter().map(|(function, count)| {
+                let address = format!("{:#x}", function.address);
+                json!({"symbol": function.symbol, "address": address, "instructions": count})
+            });
+            object["functions"] = functions.collect();
+            writeln!(out, "{object}")
+        }
+        Format::Csv => {
+            writeln!(out, "symbol,address,instructions")?;
+            hottest.iter().try_for_each(|(function, count)| {
+                let symbol = escape::csv(function.symbol.as_deref().unwrap_or(""));
+                writeln!(out, "{symbol},{:#x},{count}", function.address)
+            })
+        }
+        Format::Text => {
+            for (name, value) in figures {
+                let value = value.map_or("unknown".into(), |value| value.to_string());
+                writeln!(out, "{value:>14}  {}", name.replace('_', " "))?;
+            }
+            hottest.truncate(FUNCTIONS_SHOWN);
+            if !hottest.is_empty() {
+                writeln!(out, "\n{:>14}  {:>7}  hottest functions", "instructions", "share")?;
+            }
+            hottest.iter().try_for_each(|(function, count)| {
+                let share = 100.0 * *count as f64 / summary.instructions as f64;
+                let unnamed = || format!("[page {:#x}]", function.address).into();
+                let name = function.symbol.as_deref().map_or_else(unnamed, escape::terminal);
+                writeln!(out, "{count:>14}  {share:>6.2}%  {name}")
+            })
+        }
+    }
+}
+
+pub fn write_edges(out: &mut impl Write, format: Format, edges: &Edges) -> io::Result<()> {
+    let mut text = if format == Format::Csv { b"from,to,count\n".to_vec() } else { Vec::new() };
+    for (from, to, count) in edges.sorted() {
+        if format != Format::Text {
+            let fields = [("from", Value::Hex(from)), ("to", Value::Hex(to)), ("count", Value::Number(count))];
+            push_record(&mut text, format, "edge", fields);
+            continue;
+        }
+        for address in [from, to] {
+            push_hex(&mut text, address);
+            text.push(b' ');
+        }
+        push_number(&mut text, count);
+        text.push(b'\n');
+    }
+    out.write_all(&text)
+}
+
+/// `dump --count`.
+pub fn write_counts(
+    out: &mut impl Write,
+    format: Format,
+    totals: &Totals,
+    kinds: &[(&str, u64)],
+) -> io::Result<()> {
+    match format {
+        Format::Json => {
+            let kinds: serde_json::Map<_, _> = kinds.iter().map(|&(name, count)| (name.into(), count.into())).collect();
+            let summary = json!({
+                "type": "summary",
+                "bytes": totals.bytes,
+                "packets": totals.packets,
+                "kinds": kinds,
+                "errors": totals.errors,
+                "skipped_bytes": totals.skipped_bytes,
+            });
+            writeln!(out, "{summary}")
+        }
+        Format::Csv => {
+            writeln!(out, "kind,count")?;
+            kinds.iter().try_for_each(|(name, count)| writeln!(out, "{name},{count}"))
+        }
+        Format::Text => {
+            let all = kinds.iter().copied().chain([("total", totals.packets)]);
+            all.into_iter().try_for_each(|(name, count)| writeln!(out, "{name:<10} {count:>12}"))
+        }
+    }
+}

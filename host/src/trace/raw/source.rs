@@ -1,0 +1,179 @@
+//! Opens a trace file and tells by its content what it is.
+
+use std::fs::File;
+use std::io::{self, BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempPath;
+
+use super::hex::{self, HexReader};
+use super::settings::Range;
+use crate::diagnostics::Diagnostics;
+use crate::progress::Progress;
+use crate::sys::MappedFile;
+
+/// Enough to tell the kinds of file apart.
+const SNIFFED: u64 = 4096;
+
+/// A stream is read in pieces that stay in the cache.
+const STREAM_CHUNK: usize = 128 << 10;
+
+/// A mapped file's pages are given back, and progress is shown, after each piece of this size.
+const MAPPED_CHUNK: usize = 8 << 20;
+
+/// What a path turned out to hold.
+pub enum Opened {
+    Raw(Source),
+    /// A perf.data file. One that came through a pipe has been copied to a temporary file.
+    Recording(PathBuf, Option<TempPath>),
+}
+
+/// The bytes of a raw dump.
+pub struct Source {
+    /// For messages.
+    pub name: String,
+    /// Where in the file the bytes start.
+    pub offset: u64,
+    /// Whether `--range` ends them, so that a cut-off packet is no damage.
+    pub is_clipped: bool,
+    pub is_text: bool,
+    content: Content,
+}
+
+enum Content {
+    Mapped(MappedFile, std::ops::Range<usize>),
+    Static(&'static [u8]),
+    Stream(Box<dyn Read>),
+}
+
+impl Source {
+    /// Opens `path`, or standard input for `-`.
+    pub fn open(path: &Path, range: Option<Range>, diagnostics: &Diagnostics) -> Result<Opened> {
+        let is_stdin = path == Path::new("-");
+        let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
+        if !is_stdin && path.is_dir() {
+            return Ok(Opened::Recording(path.into(), None));
+        }
+        let file = (!is_stdin).then(|| File::open(path)).transpose();
+        let file = file.with_context(|| format!("cannot open {name}"))?;
+        let is_regular = |file: &&File| file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+        let mapped = file.as_ref().filter(is_regular).and_then(|it| MappedFile::new(it, &name).ok());
+        let mut stream: Box<dyn Read> = file.map_or(Box::new(io::stdin()), |file| Box::new(file));
+
+        let mut start = Vec::new();
+        let sniffed = stream.by_ref().take(SNIFFED).read_to_end(&mut start);
+        sniffed.with_context(|| format!("cannot read {name}"))?;
+        ensure!(!start.is_empty(), "{name} is empty\n  check the command that wrote it");
+        refuse_other_formats(&start, &name)?;
+        let (is_recording, is_text, is_hex) = (is_recording(&start), hex::is_text(&start), hex::is_hex(&start));
+        let mut stream: Box<dyn Read> = Box::new(Cursor::new(start).chain(stream));
+        if is_recording {
+            return if mapped.is_some() { Ok(Opened::Recording(path.into(), None)) } else { spool(stream, &name) };
+        }
+        // Text before a binary trace is only junk.
+        let is_hex = is_hex && mapped.as_ref().is_none_or(|bytes| ptdec_pt::find_psb(bytes).is_none());
+        if is_hex {
+            diagnostics.note(format_args!("{name} is hex text; offsets count the bytes that it spells"));
+            stream = Box::new(HexReader::new(BufReader::new(stream)));
+        }
+        let Range { from, to } = range.unwrap_or_default();
+        let content = match mapped.filter(|_| !is_hex) {
+            Some(bytes) => {
+                let length = bytes.len() as u64;
+                ensure!(from < length, "{name} has {length} bytes, so none at offset {from:#x}");
+                Content::Mapped(bytes, from as usize..to.map_or(length, |to| to.min(length)) as usize)
+            }
+            None => {
+                let skipped = io::copy(&mut stream.by_ref().take(from), &mut io::sink());
+                skipped.with_context(|| format!("cannot read {name}"))?;
+                Content::Stream(Box::new(stream.take(to.map_or(u64::MAX, |to| to - from))))
+            }
+        };
+        let is_clipped = match &content {
+            Content::Mapped(bytes, part) => part.end < bytes.len(),
+            _ => to.is_some(),
+        };
+        Ok(Opened::Raw(Self { name, offset: from, is_clipped, is_text: is_text && !is_hex, content }))
+    }
+
+    /// A dump that is part of the program.
+    pub fn embedded(name: &str, bytes: &'static [u8]) -> Self {
+        let content = Content::Static(bytes);
+        Self { name: name.into(), offset: 0, is_clipped: false, is_text: false, content }
+    }
+
+    /// All the bytes, unless they come as a stream.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match &self.content {
+            Content::Mapped(file, part) => Some(&file[part.clone()]),
+            Content::Static(bytes) => Some(bytes),
+            Content::Stream(_) => None,
+        }
+    }
+
+    /// Says that `part` of the bytes will not be needed again.
+    pub fn release(&self, part: &[u8]) {
+        if let Content::Mapped(file, whole) = &self.content
+            && whole.len() > MAPPED_CHUNK
+        {
+            file.release(part);
+        }
+    }
+
+    /// Gives the bytes to `visit` piece by piece, and returns their number.
+    pub fn for_each_chunk(
+        &mut self,
+        prints: bool,
+        mut visit: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<u64> {
+        let mut progress = Progress::new(self.bytes().map(|bytes| bytes.len() as u64), prints);
+        let mut done = 0;
+        let mut visit = |chunk: &[u8]| {
+            done += chunk.len() as u64;
+            visit(chunk).map(|()| progress.set(done))
+        };
+        if let Content::Stream(stream) = &mut self.content {
+            let mut buffer = vec![0; STREAM_CHUNK];
+            loop {
+                match stream.read(&mut buffer) {
+                    Ok(0) => break,
+                    Ok(count) => visit(&buffer[..count])?,
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    Err(error) => bail!("cannot read {}: {error}", self.name),
+                }
+            }
+        }
+        for chunk in self.bytes().unwrap_or_default().chunks(MAPPED_CHUNK) {
+            visit(chunk)?;
+            self.release(chunk);
+        }
+        Ok(done)
+    }
+}
+
+fn is_recording(start: &[u8]) -> bool {
+    let is_archive = start.get(257..262) == Some(b"ustar");
+    is_archive || [b"PERFILE2", b"2ELIFREP", b"PERFFILE"].iter().any(|magic| start.starts_with(*magic))
+}
+
+fn refuse_other_formats(start: &[u8], name: &str) -> Result<()> {
+    ensure!(
+        !hex::is_wide_text(start),
+        "{name} is UTF-16 text, perhaps a hex dump\n  convert it first: iconv -f UTF-16 -t UTF-8"
+    );
+    let packers: [(&[u8], &str); _] =
+        [(b"\x1f\x8b\x08", "gzip"), (b"\x28\xb5\x2f\xfd", "zstd"), (b"\xfd7zXZ\0", "xz")];
+    match packers.iter().find(|(magic, _)| start.starts_with(magic)) {
+        Some((_, tool)) => bail!("{name} is compressed\n  pipe it through `{tool} -dc`, and give - as the file"),
+        None => Ok(()),
+    }
+}
+
+fn spool(mut stream: impl Read, name: &str) -> Result<Opened> {
+    let failed = || format!("cannot copy {name} to a temporary file; set TMPDIR to a folder with room");
+    let mut file = tempfile::NamedTempFile::new().with_context(failed)?;
+    io::copy(&mut stream, &mut file).with_context(failed)?;
+    let path = file.into_temp_path();
+    Ok(Opened::Recording(path.to_path_buf(), Some(path)))
+}

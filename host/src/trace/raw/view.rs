@@ -1,0 +1,78 @@
+//! What `decode` does with a flow, whatever kind of trace it comes from.
+
+use ptdec_core::{Block, Branch, Error, Event};
+
+use crate::image::ImageSet;
+
+/// The code and symbols that a flow's addresses refer to at this moment.
+pub trait Code {
+    /// Stays the same as long as the answers below do.
+    fn version(&self) -> u64;
+
+    /// The name of the symbol that holds `address`, and the offset into it.
+    fn symbol(&self, address: u64) -> Option<(&str, u64)>;
+
+    /// The bytes from `address` on; it may be only some of them.
+    fn bytes(&self, address: u64) -> &[u8];
+}
+
+impl Code for ImageSet {
+    fn version(&self) -> u64 {
+        0
+    }
+
+    fn symbol(&self, address: u64) -> Option<(&str, u64)> {
+        ImageSet::symbol(self, address).map(|symbol| (symbol.name, address - symbol.start))
+    }
+
+    fn bytes(&self, address: u64) -> &[u8] {
+        self.code(address)
+    }
+}
+
+/// Turns a flow into parts of a result: text to print, or counts to add up.
+#[allow(unused_variables, reason = "the names document the methods")]
+pub trait View {
+    type Part: Send;
+
+    /// If false, blocks and branches may come late, in any order, and with `times` above 1.
+    const NEEDS_ORDER: bool;
+
+    /// Whether a part depends on the flow before it, so that one thread must see it all.
+    const HAS_MEMORY: bool = false;
+
+    /// Whether it needs the instructions, and not only the branches. BTS has those without code.
+    const NEEDS_BLOCKS: bool = true;
+
+    /// These instructions ran.
+    fn block(&mut self, block: &Block, times: u64, code: &impl Code) {}
+
+    /// This branch was taken. It follows its block, if that is known.
+    fn branch(&mut self, branch: &Branch, times: u64, code: &impl Code) {}
+
+    fn event(&mut self, event: &Event, code: &impl Code) {}
+
+    fn error(&mut self, error: &Error) {}
+
+    /// The flow has ended.
+    fn finish(&mut self) {}
+
+    /// Whether a part should be taken soon.
+    fn is_full(&self) -> bool {
+        false
+    }
+
+    /// The result since the last part.
+    fn take(&mut self) -> Self::Part;
+}
+
+/// How much trace was read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub bytes: u64,
+    /// For BTS, the records.
+    pub packets: u64,
+    pub errors: u64,
+    pub overflows: u64,
+    pub skipped_bytes: u64,
+}
