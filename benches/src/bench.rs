@@ -1,0 +1,122 @@
+//! What every section is given: where things are, how to time them, and how to print the result.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use tempfile::TempDir;
+use wait4::Wait4;
+
+pub struct Bench {
+    /// Folders laid out as in `../shared/pt-traces`.
+    pub traces: Vec<PathBuf>,
+    pub is_json: bool,
+    scratch: TempDir,
+}
+
+/// The best of several runs of a command.
+#[derive(Clone, Copy, Debug)]
+pub struct Measured {
+    pub seconds: f64,
+    pub peak_mb: f64,
+}
+
+/// A path in the project.
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// A program that was built beside this one.
+pub fn sibling(name: &str) -> Command {
+    Command::new(std::env::current_exe().unwrap_or_default().with_file_name(name))
+}
+
+/// The release build of ptdec.
+pub fn ptdec() -> Command {
+    sibling("ptdec")
+}
+
+/// Runs `command` `runs` times with its output discarded. It must succeed.
+///
+/// A child's peak memory is never reported as less than this process holds, so drop large buffers
+/// first.
+pub fn measure(command: &mut Command, runs: usize) -> Result<Measured> {
+    std::fs::write("/proc/self/clear_refs", "5").context("cannot reset the peak of memory")?;
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    let mut best = Measured { seconds: f64::MAX, peak_mb: f64::MAX };
+    for _ in 0..runs {
+        let start = Instant::now();
+        let usage = command.spawn().with_context(|| format!("cannot run {command:?}"))?.wait4()?;
+        best.seconds = best.seconds.min(start.elapsed().as_secs_f64());
+        best.peak_mb = best.peak_mb.min(usage.rusage.maxrss as f64 / 1e6);
+        ensure!(usage.status.success(), "{command:?} ended with {}", usage.status);
+    }
+    Ok(best)
+}
+
+/// The seconds that the best of many passes takes, and what the last pass returned.
+pub fn best_pass<T>(mut pass: impl FnMut() -> T) -> (f64, T) {
+    const LEAST_PASSES: usize = 7;
+    const LEAST_TIME: Duration = Duration::from_millis(300);
+    let (began, mut best, mut passes) = (Instant::now(), f64::MAX, 0);
+    loop {
+        let start = Instant::now();
+        let result = std::hint::black_box(pass());
+        (best, passes) = (best.min(start.elapsed().as_secs_f64()), passes + 1);
+        if passes >= LEAST_PASSES && began.elapsed() >= LEAST_TIME {
+            return (best, result);
+        }
+    }
+}
+
+impl Bench {
+    pub fn new(mut traces: Vec<PathBuf>, is_json: bool) -> Result<Self> {
+        if traces.is_empty() {
+            let shared = project("../shared/pt-traces");
+            traces = ["unzip", "foo", "qemu"].map(|name| shared.join(name)).into();
+        }
+        Ok(Self { traces, is_json, scratch: tempfile::tempdir()? })
+    }
+
+    /// A path for a generated input. It is removed at the end.
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    pub fn heading(&self, section: &str) {
+        if !self.is_json {
+            println!("\n== {section}");
+        }
+    }
+
+    /// Says that `job` could not run here.
+    pub fn skip(&self, job: &str, why: &str) {
+        eprintln!("skipped {job}: {why}");
+    }
+
+    /// Prints a whole command of ours beside a peer's.
+    pub fn compare(&self, job: &str, peer: &str, ours: Measured, theirs: Measured) {
+        let ratio = theirs.seconds / ours.seconds;
+        if self.is_json {
+            let object = json!({
+                "type": "comparison", "job": job, "peer": peer, "ratio": ratio,
+                "ours_s": ours.seconds, "peer_s": theirs.seconds,
+                "ours_peak_mb": ours.peak_mb, "peer_peak_mb": theirs.peak_mb,
+            });
+            return println!("{object}");
+        }
+        let cost = |it: Measured| format!("{:>9.1} ms {:>5.0} MB", it.seconds * 1e3, it.peak_mb);
+        println!("{job:<44} {ratio:>7.2}x  ours {}  {peer} {}", cost(ours), cost(theirs));
+    }
+
+    /// Prints a figure that has no peer.
+    pub fn figure(&self, job: &str, value: f64, unit: &str) {
+        if self.is_json {
+            println!("{}", json!({"type": "figure", "job": job, "value": value, "unit": unit}));
+        } else {
+            println!("{job:<44} {value:>8.2} {unit}");
+        }
+    }
+}

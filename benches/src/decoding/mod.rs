@@ -1,0 +1,206 @@
+//! The decoder beside libipt, iptr and ptcov, on one thread.
+
+pub mod bandwidth;
+pub mod encodings;
+pub mod growth;
+mod iptr;
+mod libipt;
+mod ours;
+pub mod processes;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ptcov::PtCoverageDecoderBuilder;
+use ptdec::image::ImageSet;
+use ptdec_pt::{Config, Memo};
+use serde_json::{Value, json};
+
+use crate::bench::{Bench, best_pass};
+use libipt::Libipt;
+use ours::{Blocks, Edges, Instructions, Job, Tally};
+
+/// A trace folder, loaded.
+pub struct Trace {
+    pub name: String,
+    pub folder: PathBuf,
+    pub bytes: Vec<u8>,
+    pub images: ImageSet,
+}
+
+impl Trace {
+    pub fn load(folder: &Path) -> Result<Self> {
+        let path = folder.join("trace.pt");
+        let bytes =
+            std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let mut images = ImageSet::default();
+        images.add_page_dump(&folder.join("pages"))?;
+        let name = folder.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into();
+        Ok(Self { name, folder: folder.into(), bytes, images })
+    }
+
+    pub fn all(bench: &Bench) -> Result<Vec<Self>> {
+        bench.traces.iter().map(|folder| Self::load(folder)).collect()
+    }
+
+    /// The best fresh pass of a flow job.
+    fn time<J: Job>(&self) -> (f64, Tally) {
+        time::<J>(&self.bytes, &self.images, Config::default())
+    }
+
+    /// Checks `count` against `expected.json`, if there is one.
+    fn expect(&self, key: &str, count: u64) -> Result<()> {
+        let Ok(text) = std::fs::read(self.folder.join("expected.json")) else { return Ok(()) };
+        let want = &serde_json::from_slice::<Value>(&text)?[key];
+        ensure!(want.is_null() || *want == count, "{}: {count} {key}, not {want}", self.name);
+        Ok(())
+    }
+}
+
+fn time<J: Job>(trace: &[u8], images: &ImageSet, config: Config) -> (f64, Tally) {
+    let mut storage = vec![0; Memo::HOST_WORDS];
+    best_pass(|| ours::fresh::<J>(trace, images, config, &mut storage))
+}
+
+fn geometric_mean(values: &[f64]) -> f64 {
+    (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
+}
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let mut table = Table { bench, libipt: Libipt::build(bench), ratios: Vec::new() };
+    for trace in Trace::all(bench)? {
+        table.packets(&trace)?;
+        table.flow::<Instructions>("instructions", &trace)?;
+        table.flow::<Blocks>("blocks", &trace)?;
+        table.edges(&trace)?;
+    }
+    for (job, peer, ratios) in &table.ratios {
+        bench.figure(&format!("{job} over {peer}"), geometric_mean(ratios), "x (geometric mean)");
+    }
+    Ok(())
+}
+
+struct Table<'a> {
+    bench: &'a Bench,
+    libipt: Option<Libipt>,
+    ratios: Vec<(&'static str, &'static str, Vec<f64>)>,
+}
+
+impl Table<'_> {
+    fn row(
+        &mut self,
+        job: &'static str,
+        trace: &Trace,
+        peer: &'static str,
+        ours: f64,
+        theirs: f64,
+    ) {
+        let [ours_mb_s, peer_mb_s] =
+            [ours, theirs].map(|time| trace.bytes.len() as f64 / 1e6 / time);
+        let name = &trace.name;
+        if self.bench.is_json {
+            let object = json!({"type": "speed", "job": job, "trace": name, "peer": peer, "ours_mb_s": ours_mb_s, "peer_mb_s": peer_mb_s});
+            println!("{object}");
+        } else {
+            let ratio = theirs / ours;
+            println!(
+                "{job:<13} {name:<8} {ratio:>6.2}x  ours {ours_mb_s:>7.1} MB/s  {peer} {peer_mb_s:.1} MB/s"
+            );
+        }
+        self.add_ratio(job, peer, theirs / ours);
+    }
+
+    fn add_ratio(&mut self, job: &'static str, peer: &'static str, ratio: f64) {
+        match self.ratios.iter_mut().find(|row| (row.0, row.1) == (job, peer)) {
+            Some(row) => row.2.push(ratio),
+            None => self.ratios.push((job, peer, vec![ratio])),
+        }
+    }
+
+    fn libipt(&self, job: &str, trace: &Trace) -> Result<Option<libipt::Pass>> {
+        let passes = (4_000_000 / trace.bytes.len().max(1) as u64).clamp(5, 100);
+        let path = trace.folder.join("trace.pt");
+        self.libipt.as_ref().map(|libipt| libipt.run(job, passes, &path, &trace.folder)).transpose()
+    }
+
+    fn packets(&mut self, trace: &Trace) -> Result<()> {
+        let (each, tally) = best_pass(|| ours::packets(&trace.bytes));
+        let (counting, count) = best_pass(|| ours::packet_count(&trace.bytes));
+        let (theirs, their_count) = best_pass(|| iptr::count_packets(&trace.bytes));
+        trace.expect("packets", tally.count)?;
+        ensure!(
+            [count, their_count?] == [tally.count; 2],
+            "{}: the packet counts differ",
+            trace.name
+        );
+        self.row("packets", trace, "iptr", each, theirs);
+        if let Some(pass) = self.libipt("packets", trace)? {
+            ensure!(pass.count == count, "{}: libipt counts {} packets", trace.name, pass.count);
+            self.row("packets", trace, "libipt", each, pass.seconds);
+        }
+        self.row("packet-count", trace, "iptr", counting, theirs);
+        Ok(())
+    }
+
+    fn flow<J: Job>(&mut self, job: &'static str, trace: &Trace) -> Result<()> {
+        let (seconds, tally) = trace.time::<J>();
+        trace.expect("instructions", tally.count)?;
+        trace.expect("decode_errors", tally.errors)?;
+        if let Some(pass) = self.libipt(job, trace)? {
+            // libipt's blocks run on through direct jumps, so only their instructions compare.
+            let is_same =
+                pass.count == tally.count && (job == "blocks" || pass.checksum == tally.checksum);
+            ensure!(is_same, "{}: libipt gives other {job}", trace.name);
+            self.row(job, trace, "libipt", seconds, pass.seconds);
+        }
+        Ok(())
+    }
+
+    fn edges(&mut self, trace: &Trace) -> Result<()> {
+        let (fresh, tally) = trace.time::<Edges>();
+        let mut storage = vec![0; Memo::HOST_WORDS];
+        let mut memo = Memo::new(&mut storage);
+        let pass = |memo: &mut Memo<'_>| {
+            ours::warm::<Edges>(&trace.bytes, &trace.images, Config::default(), memo)
+        };
+        let (warm, warm_tally) = best_pass(|| pass(&mut memo));
+        trace.expect("taken_branches", tally.count)?;
+        ensure!(
+            [warm_tally, pass(&mut Memo::none())] == [tally; 2],
+            "{}: the edges differ",
+            trace.name
+        );
+
+        let (pages, mut bitmap) = (iptr::Pages::open(&trace.folder)?, vec![0; iptr::BITMAP]);
+        let iptr_fresh =
+            best_pass(|| iptr::edges(&trace.bytes, &mut iptr::analyzer(&pages, &mut bitmap)));
+        let mut analyzer = iptr::analyzer(&pages, &mut bitmap);
+        let iptr_warm = best_pass(|| iptr::edges(&trace.bytes, &mut analyzer));
+        let runs = pages.runs();
+        let images = iptr::ptcov_images(&runs);
+        let (mut ptcov, mut map) =
+            (PtCoverageDecoderBuilder::new().images(&images).build(), vec![0_u8; iptr::BITMAP]);
+        let ptcov_warm = best_pass(|| {
+            ptcov.coverage(&trace.bytes, &mut map).map_err(|error| anyhow!("{error:?}"))
+        });
+
+        let mut fastest_warm = None;
+        for (job, peer, ours, (theirs, result)) in [
+            ("edges", "iptr-edge-analyzer", fresh, iptr_fresh),
+            ("edges-warm", "iptr-edge-analyzer", warm, iptr_warm),
+            ("edges-warm", "ptcov", warm, ptcov_warm),
+        ] {
+            if let Err(error) = result {
+                self.bench.skip(&format!("{peer} on {}", trace.name), &error.to_string());
+                continue;
+            }
+            self.row(job, trace, peer, ours, theirs);
+            if job == "edges-warm" {
+                fastest_warm = Some(theirs.min(fastest_warm.unwrap_or(f64::MAX)));
+            }
+        }
+        fastest_warm
+            .inspect(|theirs| self.add_ratio("edges-warm", "the faster peer", theirs / warm));
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! Whole commands beside Linux perf.
+
+pub mod exports;
+pub mod locks;
+pub mod reading;
+pub mod recording;
+pub mod types;
