@@ -1,0 +1,122 @@
+//! Intel PT: packets, flow, and the agreement of every fast path with its plain twin.
+
+use std::collections::BTreeMap;
+
+use ptdec_core::{Block, Error, Event, FlowSink, Region};
+use ptdec_pt::{Clock, Config, Errata, Erratum, Filter, FlowDecoder, Memo, Packet, PacketDecoder};
+
+use crate::{CODE_ADDRESS, split};
+
+#[allow(dead_code, reason = "the decoder's own tests use the rest")]
+#[path = "../../decode-pt/tests/pt/support.rs"]
+pub(crate) mod support;
+
+/// A few bytes of trace can prove millions of blocks. Past this many, an input is left.
+const MOST_ITEMS: u64 = 20_000;
+
+fn config([low, high, flags, clock]: [u8; 4]) -> Config {
+    let mut config = Config::default();
+    let errata = u16::from_le_bytes([low, high]);
+    let chosen = Erratum::ALL.iter().enumerate().filter(|(bit, _)| errata >> bit & 1 != 0);
+    config.errata = chosen.fold(Errata::NONE, |set, (_, &erratum)| set.with(erratum));
+    let flag = |bit: u8| flags >> bit & 1 != 0;
+    (config.no_sync, config.resync) = (flag(0), flag(1));
+    (config.tick_events, config.iflags_events) = (flag(2), flag(3));
+    config.filters[0] = flag(4).then_some(Filter::trace(CODE_ADDRESS, CODE_ADDRESS + 64));
+    config.clock.keep_calibration_on_overflow = flag(5);
+    (config.clock.mtc_frequency, config.clock.nominal_ratio) = (clock & 15, clock >> 4);
+    (config.clock.crystal_ticks, config.clock.tsc_ticks) = (2, 200);
+    config
+}
+
+/// The input is a bare trace. Its packets come out the same in every way, and encode to packets
+/// that decode the same again.
+pub fn packets(trace: &[u8]) {
+    let settings = trace.last_chunk().copied().unwrap_or_default();
+    for config in [Config::default(), config(settings)] {
+        let log = support::packets_every_way(config, trace);
+        let mut clock = Clock::new(&config);
+        for &(offset, size, packet) in &log.packets {
+            assert!(size > 0 && offset + u64::from(size) <= trace.len() as u64);
+            clock.update(&packet);
+            check_encoding(packet);
+        }
+    }
+}
+
+fn check_encoding(packet: Packet) {
+    use Packet::*;
+    // These mean something only after the packets before them.
+    if matches!(packet, Tip(_) | TipPge(_) | TipPgd(_) | Fup(_) | Bip { .. } | Invalid) {
+        return;
+    }
+    let mut config = Config::default();
+    config.no_sync = true;
+    let mut buffer = [0; 16];
+    let again = PacketDecoder::iter(config, packet.encode(&mut buffer)).next();
+    assert_eq!(again, Some(Ok((0, packet))));
+}
+
+/// How often each block ran.
+#[derive(Default)]
+struct Counts {
+    is_ordered: bool,
+    items: u64,
+    blocks: BTreeMap<(u64, u32, u8, Option<u64>), u64>,
+}
+
+impl FlowSink for Counts {
+    fn block(&mut self, block: &Block) {
+        self.repeated(block, 1);
+    }
+
+    fn event(&mut self, _: &Event) {
+        self.items += 1;
+    }
+
+    fn error(&mut self, _: &Error) {
+        self.items += 1;
+    }
+
+    fn wants_pause(&self) -> bool {
+        self.is_ordered && self.items > MOST_ITEMS
+    }
+
+    fn needs_order(&self) -> bool {
+        self.is_ordered
+    }
+
+    fn repeated(&mut self, block: &Block, times: u64) {
+        assert_eq!(block.addresses().count(), block.count() as usize);
+        assert_eq!(block.addresses().last(), Some(block.last()));
+        let key = (block.first(), block.count(), block.exit() as u8, block.next());
+        *self.blocks.entry(key).or_default() += times;
+        self.items += times;
+    }
+}
+
+/// `None` if there are too many items.
+fn count(input: &[u8], is_ordered: bool) -> Option<Counts> {
+    let (settings, code, trace) = split(input)?;
+    let mut storage = [0; 2048];
+    let (mut code, mut memo) = (Region::new(CODE_ADDRESS, code), Memo::new(&mut storage));
+    let mut decoder = FlowDecoder::new(config(settings));
+    let mut counts = Counts { is_ordered, ..Counts::default() };
+    let is_whole = decoder.feed(trace, &mut code, &mut memo, &mut counts) == trace.len()
+        && decoder.finish(&mut code, &mut memo, &mut counts);
+    is_whole.then_some(counts)
+}
+
+/// The input holds settings, code and a trace. Decoding it ends, and gives well-formed blocks.
+pub fn flow(input: &[u8]) {
+    count(input, true);
+}
+
+/// As [`flow`]. Chunks, pauses, the memo's size, the iterator and counting change no result.
+pub fn twins(input: &[u8]) {
+    let (Some(ordered), Some((settings, code, trace))) = (count(input, true), split(input)) else {
+        return;
+    };
+    support::flow_every_way(config(settings), trace, &mut Region::new(CODE_ADDRESS, code));
+    assert_eq!(count(input, false).map(|counts| counts.blocks), Some(ordered.blocks));
+}
