@@ -37,6 +37,12 @@ impl Block {
         Self { span, exit, next, speculative }
     }
 
+    #[doc(hidden)]
+    #[inline]
+    pub const fn span(&self) -> &Span {
+        &self.span
+    }
+
     /// The address of the first instruction.
     #[inline]
     pub const fn first(&self) -> u64 {

@@ -43,6 +43,12 @@ impl Span {
         self.start.wrapping_add(self.size as u64)
     }
 
+    /// Four bits an instruction, the first one lowest.
+    #[inline]
+    pub const fn lengths(&self) -> u64 {
+        self.lengths
+    }
+
     #[inline]
     pub const fn size(&self) -> u8 {
         self.size

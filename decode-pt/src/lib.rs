@@ -2,6 +2,7 @@
 //!
 //! - [`PacketDecoder`] gives the packets.
 //! - [`FlowDecoder`] gives the instructions that ran, given the code. Lend it a [`Memo`] for speed.
+//! - An [`Index`] and a [`Cursor`] seek and step, forward and backward, as a debugger does.
 //! - [`Encoder`] writes a trace from a program's branches.
 //!
 //! Push bytes in, in chunks of any size; results never depend on where the chunks end. Errors are
@@ -50,6 +51,7 @@ mod config;
 mod encoder;
 mod errata;
 mod flow;
+mod index;
 mod kernel;
 mod memo;
 mod packet;
@@ -59,6 +61,7 @@ pub use config::{ClockConfig, Config, Filter};
 pub use encoder::{Encoder, EncoderConfig};
 pub use errata::{Errata, Erratum};
 pub use flow::{FlowDecoder, FlowItem, FlowItems};
+pub use index::{Checkpoint, Cursor, History, Index, Place};
 pub use kernel::find_psb;
 pub use memo::Memo;
 pub use packet::{Ip, Packet, PacketDecoder, PacketKind, PacketSink, Packets, Tnt};

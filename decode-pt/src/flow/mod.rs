@@ -14,6 +14,7 @@ mod iter;
 mod lookahead;
 mod queue;
 mod replay;
+pub(crate) mod restart;
 pub(crate) mod returns;
 pub(crate) mod rules;
 mod tracker;

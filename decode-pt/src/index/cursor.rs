@@ -1,0 +1,228 @@
+//! Moves through an indexed trace.
+//!
+//! Three things spare it work: the index; the *anchor*, a paused decoder a little before the
+//! cursor; and the *window*, the instructions that the next steps will come to.
+
+use core::ops::Range;
+
+use ptdec_core::Block;
+use ptdec_core::x86::Mode;
+
+use super::pass::{Pass, Tally, Until};
+use super::{History, Index};
+use crate::Memo;
+
+/// Instructions from one place of the anchor to the next.
+const STRIDE: u64 = 2048;
+
+const WINDOW: usize = 64;
+
+/// One run of one instruction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Place {
+    /// How many instructions of the trace come before it.
+    pub number: u64,
+    /// Its address.
+    pub ip: u64,
+    /// The latest estimate of the time stamp counter up to it. This never steps back.
+    pub tsc: Option<u64>,
+    /// The width of the code.
+    pub mode: Mode,
+    /// Whether it ran inside a transaction, which may have been undone.
+    pub is_speculative: bool,
+    /// Whether an error or an overflow hides what ran just before it.
+    pub follows_gap: bool,
+}
+
+/// Seeks and steps, both ways, through the instructions of an [`Index`].
+///
+/// A move decodes from the nearest checkpoint at most. One that finds no instruction gives `None`
+/// and leaves the cursor where it was.
+pub struct Cursor<'a, 'storage, H> {
+    index: Index<'a>,
+    history: H,
+    memo: Memo<'storage>,
+    anchor: Pass<'a>,
+    /// Each place is at its number modulo the size.
+    window: [Place; WINDOW],
+    in_window: Range<u64>,
+    /// The trace offset whose code the window's instructions ran in.
+    code_offset: u64,
+    number: u64,
+}
+
+impl<'a, 'storage, H: History> Cursor<'a, 'storage, H> {
+    /// A cursor at the first instruction. `history` must hold the code that `index` was built with.
+    pub fn new(index: Index<'a>, history: H, memo: Memo<'storage>) -> Self {
+        let mut cursor = Self {
+            index,
+            history,
+            memo,
+            anchor: index.start(),
+            window: [Place::default(); WINDOW],
+            in_window: 0..0,
+            code_offset: index.config.offset,
+            number: 0,
+        };
+        cursor.seek(0);
+        cursor
+    }
+
+    /// Where the cursor is; `None` if the trace has no instructions.
+    pub fn place(&self) -> Option<Place> {
+        let place = self.window.get(slot(self.number))?;
+        self.in_window.contains(&self.number).then_some(*place)
+    }
+
+    /// The code, as it was when the cursor's instruction ran.
+    pub fn history(&mut self) -> &mut H {
+        self.history.move_to(self.code_offset);
+        &mut self.history
+    }
+
+    /// Moves to the next instruction.
+    pub fn step(&mut self) -> Option<Place> {
+        self.seek(self.number.checked_add(1)?)
+    }
+
+    /// Moves to the instruction before.
+    pub fn step_back(&mut self) -> Option<Place> {
+        self.seek(self.number.checked_sub(1)?)
+    }
+
+    /// Moves to the instruction that has `number` others before it.
+    pub fn seek(&mut self, number: u64) -> Option<Place> {
+        if number >= self.index.instructions {
+            return None;
+        } else if !self.in_window.contains(&number) {
+            self.fill_window(number);
+        }
+        self.number = number;
+        self.place()
+    }
+
+    /// Moves to the first instruction whose time is `tsc` or later.
+    pub fn seek_time(&mut self, tsc: u64) -> Option<Place> {
+        self.rewind(|tally| tally.tsc < Some(tsc));
+        let mut found = None;
+        self.scan(|_, before| {
+            found = found.or((before.tsc >= Some(tsc)).then_some(before.instructions));
+            found.is_some()
+        });
+        self.seek(found?)
+    }
+
+    /// The first of `numbers` whose instruction's address is `wanted`. The cursor does not move.
+    pub fn find(&mut self, numbers: Range<u64>, wanted: impl Fn(u64) -> bool) -> Option<u64> {
+        let mut found = None;
+        self.visit(numbers, |number, ip| {
+            if found.is_none() && wanted(ip) {
+                found = Some(number);
+            }
+            found.is_some()
+        });
+        found
+    }
+
+    /// As [`find`](Self::find), but the last of them.
+    pub fn rfind(&mut self, numbers: Range<u64>, wanted: impl Fn(u64) -> bool) -> Option<u64> {
+        let (mut found, mut end) = (None, numbers.end.min(self.index.instructions));
+        while found.is_none() && end > numbers.start {
+            let checkpoint = self.index.last_checkpoint(|tally| tally.instructions < end);
+            let start = checkpoint.map_or(0, |one| one.tally.instructions).max(numbers.start);
+            self.visit(start..end, |number, ip| {
+                if wanted(ip) {
+                    found = Some(number);
+                }
+                false
+            });
+            end = start;
+        }
+        found
+    }
+
+    /// Shows `is_enough` the number and address of each of `numbers`, until soon after it is true.
+    fn visit(&mut self, numbers: Range<u64>, mut is_enough: impl FnMut(u64, u64) -> bool) {
+        self.rewind(|tally| tally.instructions <= numbers.start);
+        self.scan(|block, before| {
+            let inside = numbered(block, before).filter(|(number, _)| numbers.contains(number));
+            inside.fold(end(block, before) >= numbers.end, |enough, (number, ip)| {
+                enough | is_enough(number, ip)
+            })
+        });
+    }
+
+    fn fill_window(&mut self, number: u64) {
+        let behind = if number < self.number { WINDOW as u64 - 1 } else { 0 };
+        let first = number.saturating_sub(behind);
+        let wanted = first..first.saturating_add(WINDOW as u64);
+        let mut window = self.window;
+        self.rewind(|tally| tally.instructions <= number);
+        let decoded = self.scan(|block, before| {
+            if end(block, before) > wanted.start && before.instructions < wanted.end {
+                keep(&mut window, &wanted, block, before);
+            }
+            end(block, before) > number
+        });
+        (self.window, self.code_offset) = (window, self.anchor.code_offset());
+        self.in_window = wanted.start.max(decoded.start)..wanted.end.min(decoded.end);
+    }
+
+    /// Puts the anchor at the latest known point whose tally `is_early`, or at the start.
+    fn rewind(&mut self, is_early: impl Fn(&Tally) -> bool) {
+        let checkpoint = self.index.last_checkpoint(&is_early);
+        let position = checkpoint.map_or(0, |checkpoint| checkpoint.restart.position);
+        if !is_early(&self.anchor.tally) || self.anchor.position < position {
+            let restored = checkpoint.map(|checkpoint| self.index.restore(checkpoint));
+            self.anchor = restored.unwrap_or_else(|| self.index.start());
+        }
+    }
+
+    /// Decodes stretch after stretch from the anchor, and leaves it at the start of the one in
+    /// which `is_found` was first true. Returns the numbers of that stretch's instructions.
+    fn scan(&mut self, mut is_found: impl FnMut(&Block, &Tally) -> bool) -> Range<u64> {
+        let (mut pass, mut found) = (self.anchor.clone(), false);
+        loop {
+            let instructions = pass.tally.instructions.saturating_add(STRIDE);
+            let until = Until { instructions, ..Until::END };
+            let mut visit = |block: &Block, before: &Tally| found |= is_found(block, before);
+            pass.advance(until, &mut self.history, &mut self.memo, &mut visit);
+            if found || pass.is_finished {
+                return self.anchor.tally.instructions..pass.tally.instructions;
+            }
+            self.anchor.clone_from(&pass);
+        }
+    }
+}
+
+fn slot(number: u64) -> usize {
+    number as usize % WINDOW
+}
+
+/// The number of the instruction after `block`.
+#[inline(always)]
+fn end(block: &Block, before: &Tally) -> u64 {
+    before.instructions.wrapping_add(block.count().into())
+}
+
+#[inline(always)]
+fn numbered(block: &Block, before: &Tally) -> impl Iterator<Item = (u64, u64)> {
+    (before.instructions..u64::MAX).zip(block.addresses())
+}
+
+#[cold]
+fn keep(window: &mut [Place; WINDOW], wanted: &Range<u64>, block: &Block, before: &Tally) {
+    for (number, ip) in numbered(block, before).filter(|(number, _)| wanted.contains(number)) {
+        if let Some(place) = window.get_mut(slot(number)) {
+            *place = Place {
+                number,
+                ip,
+                tsc: before.tsc,
+                mode: block.mode(),
+                is_speculative: block.is_speculative(),
+                follows_gap: before.in_gap && number == before.instructions,
+            };
+        }
+    }
+}
