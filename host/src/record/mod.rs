@@ -9,6 +9,7 @@ mod command;
 mod counting;
 pub mod describe;
 pub mod doctor;
+#[cfg_attr(not(target_arch = "x86_64"), path = "emulate/elsewhere.rs")]
 pub mod emulate;
 mod filter;
 mod open;

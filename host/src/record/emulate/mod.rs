@@ -1,12 +1,189 @@
-//! PT and BTS recordings made by stepping the program.
+//! `record --emulate`: a PT or BTS recording of a real program, made without the hardware.
+//!
+//! `tracer` gives threads their turns. In a `turn`, `cpu` interprets instructions until one needs
+//! the processor, and the thread is stepped over that one. `stops` works out what it did. Each
+//! thread's `stream` encodes its branches, and `output` writes them.
 
-use anyhow::{Result, bail};
+mod code;
+mod cpu;
+mod filter;
+mod focus;
+mod memory;
+mod output;
+mod progress;
+mod stops;
+mod stream;
+mod thread;
+mod tracer;
+mod turn;
 
-use super::{Options, Summary};
-use crate::diagnostics::Diagnostics;
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::os::unix::process::parent_id;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use ptdec_core::perf::AttrFlags;
+
+use self::filter::Filter;
+use self::output::Output;
+use self::progress::Progress;
+use self::tracer::Tracer;
+use super::command::Command;
+use super::{Options, Scope, Summary, attrs};
+use crate::diagnostics::{Diagnostics, Usage};
+use crate::event::Event;
 use crate::perfdata::write::Destination;
+use crate::sys::linux::Signals;
+use crate::sys::linux::stepping::{self, Tracee};
 
-/// Records the command in `options`, whose one event is the emulator's `intel_pt` or `intel_bts`.
-pub fn record(_: &Options, _: Destination, _: &Diagnostics) -> Result<Summary> {
-    bail!("this build cannot emulate a trace")
+/// How soon a request to stop is seen.
+const TICK: Duration = Duration::from_millis(50);
+/// The most that is lost if the tracing process is killed.
+const FLUSH: Duration = Duration::from_millis(250);
+/// Set to `step`, nothing is interpreted: the processor runs every instruction.
+const METHOD_VARIABLE: &str = "PTDEC_EMULATE";
+
+/// Runs the command to its end, or until a signal says to stop, and records its trace.
+pub fn record(
+    options: &Options,
+    destination: Destination,
+    diagnostics: &Diagnostics,
+) -> Result<Summary> {
+    let events = events(options, diagnostics)?;
+    let filter = events[0].filter.as_deref().map(Filter::parse).transpose()?;
+    let signals = Signals::catch().context("cannot catch signals")?;
+    let run = Run { options, diagnostics, signals: &signals, parent: std::process::id() };
+    let work = move || {
+        let result = run.record(&events, filter, destination);
+        let answer = result
+            .map(|summary| (summary.exit_code, summary.bytes))
+            .map_err(|error| format!("{error:#}"));
+        serde_json::to_vec(&answer).unwrap_or_default()
+    };
+    let mut twin = stepping::split(work).context("cannot start the tracing process")?;
+    while signals.wait(&[twin.answer.as_fd()], TICK) == [0] {
+        if signals.stop_requested() {
+            twin.ask_to_stop();
+        }
+    }
+    let mut answer = Vec::new();
+    twin.answer.read_to_end(&mut answer)?;
+    let answer: Result<_, String> = serde_json::from_slice(&answer)
+        .map_err(|_| anyhow!("the tracing process was killed, and the program with it\n  the file holds the trace up to its last flush"))?;
+    let (exit_code, bytes) = answer.map_err(anyhow::Error::msg)?;
+    Ok(Summary { exit_code, bytes, ..Summary::default() })
+}
+
+/// The tracer's event, and the one that carries maps and names.
+fn events(options: &Options, diagnostics: &Diagnostics) -> Result<Vec<Event>> {
+    if let Some(complaint) = complaint(options) {
+        bail!(Usage(format!("--emulate {complaint}")));
+    }
+    let mut events =
+        attrs::sampling_events(&Options { per_thread: true, ..options.clone() }, diagnostics)?;
+    if !events[0].attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) {
+        diagnostics.note("--emulate cannot see the kernel: only user code is traced");
+        events[0].keep_only_user();
+    }
+    events
+        .iter_mut()
+        .for_each(|event| event.attr.flags -= AttrFlags::CONTEXT_SWITCH | AttrFlags::TEXT_POKE);
+    Ok(events)
+}
+
+fn complaint(options: &Options) -> Option<&'static str> {
+    let setup = &options.setup;
+    let [event @ Event { tracer: Some(_), pmu: Some(pmu), .. }] = &setup.events[..] else {
+        return Some("takes one event: -e intel_pt//u or -e intel_bts//u");
+    };
+    let is_off = |term| pmu.mask(term) != 0 && pmu.value(&event.attr, term) == 0;
+    let checks = [
+        (
+            setup.command.is_empty() || setup.scope != Scope::Command || setup.cpus.is_some(),
+            "traces a command that it starts, not -p, -t, -a or -C: end with -- COMMAND",
+        ),
+        (
+            event.attr.flags.contains(AttrFlags::EXCLUDE_USER),
+            "traces only user code: end the event with /u",
+        ),
+        (options.snapshot, "keeps the whole trace, so it has no --snapshot; --filter keeps a part"),
+        (options.clock.is_some(), "has a clock of its own: leave out --clockid"),
+        (!setup.inherit, "follows all threads and children: leave out --no-inherit"),
+        (is_off("branch") && !is_off("pt"), "has nothing to record with branch=0"),
+    ];
+    checks.into_iter().find_map(|(fails, complaint)| fails.then_some(complaint))
+}
+
+/// The tracing process's work.
+struct Run<'a> {
+    options: &'a Options,
+    diagnostics: &'a Diagnostics,
+    signals: &'a Signals,
+    parent: u32,
+}
+
+impl Run<'_> {
+    fn record(
+        &self,
+        events: &[Event],
+        filter: Option<Filter>,
+        destination: Destination,
+    ) -> Result<Summary> {
+        let mut command = Command::hold(&self.options.setup.command, destination.is_pipe())?
+            .context("there is no command")?;
+        let output = Output::create(self.options, events, destination)?;
+        stepping::become_tracer(TICK).context("cannot set a timer")?;
+        Tracee(command.child.pid).seize().context(
+            "cannot trace the command with ptrace\n  kernel.yama.ptrace_scope must be below 2, a container must allow ptrace, and no debugger may be following ptdec",
+        )?;
+        let interprets = std::env::var_os(METHOD_VARIABLE).is_none_or(|method| method != "step");
+        let mut tracer =
+            Tracer::new(command.child.pid, output, filter, interprets, self.diagnostics);
+        command.child.release().context("the command was killed before it could start")?;
+        let progress = Progress::start();
+        let followed = self.follow(&mut tracer, &progress).and(tracer.leave());
+        let last_word = progress.finish(tracer.totals);
+        tracer.exit.map(|exit| command.ended(exit)).transpose()?;
+        let finished = followed.and_then(|()| tracer.output.finish(self.options));
+        // A killed ptdec leaves the program running.
+        let exit_code = if self.is_orphan() {
+            0
+        } else {
+            command.conclude(self.signals, self.diagnostics).code
+        };
+        let bytes = finished?;
+        tracer.filter.as_ref().map(Filter::check_found).transpose()?;
+        self.diagnostics.note(last_word);
+        Ok(Summary { exit_code, bytes, ..Summary::default() })
+    }
+
+    fn is_orphan(&self) -> bool {
+        parent_id() != self.parent
+    }
+
+    fn follow(&self, tracer: &mut Tracer, progress: &Progress) -> Result<()> {
+        let start = Instant::now();
+        let (mut next_look, mut next_flush) = (Duration::ZERO, Duration::ZERO);
+        while tracer.exit.is_none() && !self.signals.stop_requested() {
+            tracer.advance()?;
+            let elapsed = start.elapsed();
+            if elapsed < next_look {
+                continue;
+            }
+            next_look = elapsed + TICK / 2;
+            if self.is_orphan()
+                || self.options.setup.timeout.is_some_and(|timeout| elapsed >= timeout)
+            {
+                break;
+            }
+            // A command that cannot start is to leave an older recording as it is.
+            if elapsed >= next_flush && tracer.has_begun {
+                next_flush = elapsed + FLUSH;
+                tracer.output.flush()?;
+                progress.show(tracer.totals);
+            }
+        }
+        Ok(())
+    }
 }

@@ -6,6 +6,8 @@ pub mod follow;
 pub mod procfs;
 mod ring;
 mod signals;
+#[cfg(target_arch = "x86_64")]
+pub mod stepping;
 mod system;
 
 use std::io;

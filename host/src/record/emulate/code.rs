@@ -1,0 +1,100 @@
+//! The decoded instructions of one address space.
+
+use std::rc::Rc;
+
+use iced_x86::InstructionInfoFactory;
+use ptdec_core::x86::Mode;
+use rustc_hash::FxHashMap;
+
+use super::cpu::Op;
+use super::memory::{Memory, is_writable, map_at};
+
+const LONGEST_INSTRUCTION: usize = 15;
+const LONGEST_RUN: usize = 64;
+/// With more runs than this, all are dropped.
+const MOST_RUNS: usize = 1 << 19;
+
+/// Runs of instructions up to a branch, by where they start. Only code that cannot change
+/// without a system call is kept.
+pub struct Code {
+    runs: FxHashMap<u64, Rc<[Op]>>,
+    mode: Mode,
+    factory: InstructionInfoFactory,
+}
+
+impl Default for Code {
+    fn default() -> Self {
+        Self {
+            runs: FxHashMap::default(),
+            mode: Mode::Bits64,
+            factory: InstructionInfoFactory::new(),
+        }
+    }
+}
+
+impl Code {
+    pub fn forget(&mut self, start: u64, end: u64) {
+        self.runs.retain(|ip, _| !(start..end).contains(ip));
+    }
+
+    pub fn set_mode(&mut self, mode: Mode) {
+        if std::mem::replace(&mut self.mode, mode) != mode {
+            self.runs.clear();
+        }
+    }
+
+    /// At least one instruction, from `ip` on. None if there is none that could run.
+    #[inline]
+    pub fn at(&mut self, ip: u64, memory: &mut Memory) -> Option<Rc<[Op]>> {
+        self.runs.get(&ip).cloned().or_else(|| self.decode_run(ip, memory))
+    }
+
+    #[inline(never)]
+    fn decode_run(&mut self, ip: u64, memory: &mut Memory) -> Option<Rc<[Op]>> {
+        let map = map_at(memory.maps, ip).filter(|map| map.is_executable())?;
+        let mut ops = vec![self.decode(ip, memory)?];
+        if map.shared || is_writable(map) || ops[0].end > map.end {
+            return Some(ops.into());
+        }
+        while let Some(last) =
+            ops.last().filter(|last| last.class.branch_kind().is_none() && ops.len() < LONGEST_RUN)
+        {
+            let Some(next) = self.decode(last.end, memory).filter(|next| next.end <= map.end)
+            else {
+                break;
+            };
+            ops.push(next);
+        }
+        if self.runs.len() >= MOST_RUNS {
+            self.runs.clear();
+        }
+        Some(self.runs.entry(ip).or_insert(ops.into()).clone())
+    }
+
+    fn decode(&mut self, ip: u64, memory: &mut Memory) -> Option<Op> {
+        let mut bytes = [0; LONGEST_INSTRUCTION];
+        let has_copy = memory.read(ip, &mut bytes).is_some();
+        let length = if has_copy { bytes.len() } else { fetch_slowly(ip, &mut bytes, memory) };
+        let op = Op::decode(&bytes[..length], ip, self.mode, &mut self.factory)?;
+        map_at(memory.maps, op.end - 1).is_some_and(|map| map.is_executable()).then_some(op)
+    }
+}
+
+/// For code that is shared, cannot be read as data, or ends its map. Gives how much there is.
+fn fetch_slowly(ip: u64, bytes: &mut [u8], memory: &mut Memory) -> usize {
+    let mut length = 0;
+    while length < bytes.len() {
+        let at = ip + length as u64;
+        let peek = |memory: &Memory| memory.tracee.peek(at & !7).ok().map(u64::to_le_bytes);
+        let Some(word) = memory.load(at & !7, 8).map(u64::to_le_bytes).or_else(|| peek(memory))
+        else {
+            break;
+        };
+        length += bytes[length..]
+            .iter_mut()
+            .zip(&word[at as usize % 8..])
+            .map(|(to, from)| *to = *from)
+            .count();
+    }
+    length
+}

@@ -1,0 +1,287 @@
+//! What each ptrace stop says about a thread. An instruction is traced only once it has run.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use iced_x86::Mnemonic;
+use ptdec_core::perf::Task;
+use ptdec_core::x86::{Class, Mode};
+
+use super::cpu::Op;
+use super::thread::{Flight, Thread, mode_of};
+use super::tracer::Tracer;
+use crate::sys::linux::stepping::Registers;
+use crate::sys::linux::{follow, procfs};
+
+const TRAP_FLAG: u64 = 1 << 8;
+const ENABLE_SHADOW_STACK: u64 = 0x5001;
+
+/// The calls that can change or copy the address space. None of them waits for another thread.
+const RESHAPING: [i64; 17] = {
+    use libc::*;
+    [
+        SYS_mmap,
+        SYS_munmap,
+        SYS_mprotect,
+        SYS_mremap,
+        SYS_brk,
+        SYS_madvise,
+        SYS_shmat,
+        SYS_shmdt,
+        SYS_remap_file_pages,
+        SYS_pkey_mprotect,
+        SYS_arch_prctl,
+        SYS_clone,
+        SYS_clone3,
+        SYS_fork,
+        SYS_vfork,
+        SYS_execve,
+        SYS_execveat,
+    ]
+};
+
+/// What becomes of a thread after a stop.
+pub enum Next {
+    /// It waits for its turn.
+    Turn,
+    /// It is running.
+    Running,
+    /// It is running, and nothing else may until it stops.
+    Alone,
+}
+
+impl Tracer<'_> {
+    pub(super) fn on_stop(&mut self, thread: &mut Thread, signal: i32, event: i32) -> Result<Next> {
+        match event {
+            0 if signal == follow::SYSCALL_STOP => self.on_call(thread),
+            0 => self.on_signal(thread, signal),
+            libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP && !self.is_leaving => {
+                follow::listen(thread.task.tid)?;
+                Ok(Next::Running)
+            }
+            libc::PTRACE_EVENT_STOP => {
+                if matches!(thread.flight, Flight::Kernel | Flight::Free) {
+                    came_back(thread);
+                }
+                Ok(Next::Turn)
+            }
+            libc::PTRACE_EVENT_EXEC => self.on_exec(thread),
+            _ => self.on_birth(thread, event),
+        }
+    }
+
+    fn on_call(&mut self, thread: &mut Thread) -> Result<Next> {
+        let Flight::Enter(op) = thread.flight else { return self.on_call_end(thread) };
+        let registers = thread.tracee().registers()?;
+        self.entered_kernel(thread, &op, &registers);
+        let is_native = op.mnemonic == Mnemonic::Syscall && mode_of(&registers) == Mode::Bits64;
+        thread.call = is_native.then_some((registers.orig_rax as i64, registers.rdi));
+        follow::resume(thread.task.tid, 0, true)?;
+        Ok(if thread.call.is_some_and(|(number, _)| RESHAPING.contains(&number)) {
+            Next::Alone
+        } else {
+            Next::Running
+        })
+    }
+
+    fn on_call_end(&mut self, thread: &mut Thread) -> Result<Next> {
+        let call = thread.call.take();
+        came_back(thread);
+        match call {
+            Some((libc::SYS_prctl, option)) if option == libc::PR_SET_NAME as u64 => {
+                self.output.named(thread.task, false)?
+            }
+            Some((libc::SYS_pkey_mprotect, _) | (libc::SYS_arch_prctl, ENABLE_SHADOW_STACK)) => {
+                thread.space.borrow_mut().needs_processor |= thread.tracee().registers()?.rax == 0;
+            }
+            _ => {}
+        }
+        if call.is_none_or(|(number, _)| RESHAPING.contains(&number)) {
+            thread.space.borrow_mut().is_current = false;
+        }
+        Ok(Next::Turn)
+    }
+
+    fn entered_kernel(&mut self, thread: &mut Thread, op: &Op, registers: &Registers) {
+        thread.flight = Flight::Kernel;
+        thread.focus.stepped();
+        if self.begin_instruction(thread, op, registers) {
+            self.output.stream(thread.task).0.left(op);
+        }
+    }
+
+    /// Counts an instruction that the processor ran, and gives whether it is traced.
+    fn begin_instruction(&mut self, thread: &Thread, op: &Op, registers: &Registers) -> bool {
+        let is_traced = self.filter.is_none() || thread.focus.is_inside();
+        let (stream, now) = self.output.stream(thread.task);
+        *now += 1;
+        if is_traced {
+            stream.arrive(op.ip, op.mode, *now);
+            stream.set_mode(mode_of(registers));
+            self.totals.instructions += 1;
+            self.totals.steps += 1;
+        }
+        is_traced
+    }
+
+    fn on_signal(&mut self, thread: &mut Thread, signal: i32) -> Result<Next> {
+        let code = if signal == libc::SIGTRAP { thread.tracee().signal_code()? } else { 0 };
+        let registers = thread.tracee().registers()?;
+        match (thread.flight, code) {
+            (Flight::Step(op, will_jump), libc::TRAP_TRACE) => {
+                self.on_step(thread, op, will_jump, &registers)?;
+                // The trap is the program's too, if it set the flag itself.
+                if !op.is_some_and(|op| !is_popf(&op) && registers.eflags & TRAP_FLAG != 0) {
+                    return Ok(Next::Turn);
+                }
+            }
+            (flight, libc::TRAP_HWBKPT) => {
+                if matches!(flight, Flight::Free) {
+                    came_back(thread);
+                }
+                (thread.flight, thread.is_returning, thread.registers) =
+                    (Flight::Stopped, false, Some(registers));
+                return Ok(Next::Turn);
+            }
+            (_, ..=0) if signal == libc::SIGTRAP && thread.hold_trap() => {
+                thread.flight = Flight::Stopped;
+                return Ok(Next::Turn);
+            }
+            (Flight::Enter(op), 1..) if op.class == Class::Interrupt && registers.rip == op.end => {
+                self.entered_kernel(thread, &op, &registers)
+            }
+            _ => {}
+        }
+        self.deliver(thread, signal, &registers)
+    }
+
+    fn deliver(&mut self, thread: &mut Thread, signal: i32, registers: &Registers) -> Result<Next> {
+        let tid = thread.task.tid;
+        if !matches!(thread.flight, Flight::Free) {
+            self.output.stream(thread.task).0.pause();
+            thread.focus.interrupted(registers.rip, registers.rsp);
+            thread.restore_mask()?;
+            (thread.flight, thread.registers) = (Flight::Kernel, None);
+        }
+        if matches!(thread.flight, Flight::Kernel) || self.is_leaving || thread.needs_rearming {
+            // It then stops again before its next instruction, in the handler if there is one.
+            follow::interrupt(tid)?;
+        }
+        follow::resume(tid, signal, false)?;
+        Ok(Next::Running)
+    }
+
+    fn on_step(
+        &mut self,
+        thread: &mut Thread,
+        op: Option<Op>,
+        will_jump: Option<bool>,
+        registers: &Registers,
+    ) -> Result<()> {
+        (thread.flight, thread.is_returning, thread.registers) =
+            (Flight::Stopped, false, Some(*registers));
+        thread.focus.stepped();
+        let Some(op) = op else {
+            self.lose(thread, registers.rip);
+            return Ok(());
+        };
+        let ip = registers.rip;
+        let target = match op.class {
+            _ if op.repeats && ip == op.ip => return Ok(()),
+            Class::Conditional if ip == op.end && ip == op.immediate => {
+                will_jump.unwrap_or(false).then_some(ip)
+            }
+            Class::Conditional if ip == op.end => None,
+            class if class.is_direct() && ip == op.immediate => Some(ip),
+            class if !class.is_silent() && !class.is_direct() => Some(ip),
+            class if !class.is_direct() && ip == op.end => None,
+            // The kernel moved the thread, as it does out of a restartable sequence.
+            _ => {
+                self.output.stream(thread.task).0.pause();
+                return Ok(());
+            }
+        };
+        if self.begin_instruction(thread, &op, registers) {
+            let (stream, now) = self.output.stream(thread.task);
+            stream.ran(&op, target, *now);
+        }
+        thread.focus.ran(&op, registers.rsp);
+        if matches!(op.mnemonic, Mnemonic::Pushf | Mnemonic::Pushfd | Mnemonic::Pushfq)
+            && registers.eflags & TRAP_FLAG == 0
+        {
+            // It has pushed the trap flag that stepped it.
+            let (tracee, at) = (thread.tracee(), registers.rsp + 1);
+            tracee.poke(at & !7, tracee.peek(at & !7)? & !(1 << (at % 8 * 8)))?;
+        }
+        Ok(())
+    }
+
+    fn lose(&mut self, thread: &mut Thread, ip: u64) {
+        thread.is_lost = true;
+        self.output.stream(thread.task).0.pause();
+        self.diagnostics.gap(format_args!(
+            "the code of thread {} cannot be read near {ip:#x}, so it runs on untraced\n  \
+             only root can read a program that made itself undumpable",
+            thread.task.tid
+        ));
+    }
+
+    fn on_exec(&mut self, thread: &mut Thread) -> Result<Next> {
+        *thread = Thread::new(thread.task, thread.parent, Rc::default(), Flight::Kernel);
+        self.output.stream(thread.task).0.pause();
+        self.output.named(thread.task, true)?;
+        self.has_begun = true;
+        follow::resume(thread.task.tid, 0, true)?;
+        Ok(Next::Running)
+    }
+
+    fn on_birth(&mut self, parent: &mut Thread, event: i32) -> Result<Next> {
+        let tid = follow::event_message(parent.task.tid)?;
+        let task = Task { tid, pid: procfs::status(tid).map_or(tid, |status| status.pid) };
+        let is_thread = task.pid == parent.task.pid;
+        let shares = is_thread || clone_flags(parent)? & libc::CLONE_VM as u64 != 0;
+        let space = if shares { parent.space.clone() } else { Rc::default() };
+        let needs_processor = parent.space.borrow().needs_processor;
+        space.borrow_mut().needs_processor = needs_processor;
+        let mut child = Thread::new(task, parent.task, space, Flight::Kernel);
+        child.is_lost = parent.is_lost;
+        if !is_thread || event == libc::PTRACE_EVENT_VFORK {
+            child.focus = parent.focus.inherited();
+        }
+        self.output.born(task, parent.task)?;
+        self.adopt(child);
+        if self.is_leaving || parent.needs_rearming {
+            follow::interrupt(parent.task.tid)?;
+        }
+        follow::resume(parent.task.tid, 0, !matches!(parent.flight, Flight::Free))?;
+        Ok(Next::Running)
+    }
+}
+
+fn is_popf(op: &Op) -> bool {
+    matches!(
+        op.mnemonic,
+        Mnemonic::Popf | Mnemonic::Popfd | Mnemonic::Popfq | Mnemonic::Iretd | Mnemonic::Iretq
+    )
+}
+
+/// The thread has stopped on its way out of the kernel.
+fn came_back(thread: &mut Thread) {
+    if matches!(thread.flight, Flight::Free) {
+        thread.space.borrow_mut().is_current = false;
+    }
+    (thread.flight, thread.is_returning, thread.registers) = (Flight::Stopped, true, None);
+    thread.needs_rearming = false;
+}
+
+/// The flags of the 64-bit call by which `parent` has just made a child.
+fn clone_flags(parent: &Thread) -> Result<u64> {
+    let registers = parent.tracee().registers()?;
+    Ok(match registers.orig_rax as i64 {
+        _ if mode_of(&registers) != Mode::Bits64 => 0,
+        libc::SYS_clone => registers.rdi,
+        libc::SYS_clone3 => parent.tracee().peek(registers.rdi).unwrap_or(0),
+        libc::SYS_vfork => libc::CLONE_VM as u64,
+        _ => 0,
+    })
+}

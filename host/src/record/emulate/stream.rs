@@ -1,0 +1,137 @@
+//! One thread's trace, as the hardware would write it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use ptdec_core::x86::Mode;
+use ptdec_pt::{Encoder, EncoderConfig};
+
+use super::cpu::Op;
+
+type Bytes = Rc<RefCell<Vec<u8>>>;
+type Write = Box<dyn FnMut(&[u8])>;
+
+pub struct Stream {
+    /// None for BTS.
+    encoder: Option<Encoder<Write>>,
+    bytes: Bytes,
+    /// The next instruction, while tracing is on.
+    next: Option<u64>,
+    /// Maps have changed, so the next time must be exact, or a decoder might use the old ones.
+    needs_stamp: bool,
+}
+
+impl Stream {
+    /// A PT stream with these settings, or else a BTS one.
+    pub fn new(config: Option<EncoderConfig>) -> Self {
+        let bytes = Bytes::default();
+        let shared = bytes.clone();
+        let write: Write = Box::new(move |packet| shared.borrow_mut().extend_from_slice(packet));
+        Self {
+            encoder: config.map(|config| Encoder::new(config, write)),
+            bytes,
+            next: None,
+            needs_stamp: false,
+        }
+    }
+
+    /// The instruction at `ip` is the next to run. Only a far branch changes the mode while
+    /// tracing is on.
+    #[inline]
+    pub fn arrive(&mut self, ip: u64, mode: Mode, now: u64) {
+        if self.next != Some(ip) {
+            self.enable(ip, mode, now);
+        }
+    }
+
+    #[cold]
+    fn enable(&mut self, ip: u64, mode: Mode, now: u64) {
+        self.pause();
+        self.next = Some(ip);
+        let Some(encoder) = &mut self.encoder else { return self.record(0, ip) };
+        encoder.set_time(now);
+        encoder.set_mode(mode);
+        if std::mem::take(&mut self.needs_stamp) {
+            encoder.sync(None);
+        }
+        encoder.enable(ip);
+    }
+
+    /// `op` ran, and branched to `target` if it did.
+    #[inline]
+    pub fn ran(&mut self, op: &Op, target: Option<u64>, now: u64) {
+        self.next = Some(target.unwrap_or(op.end));
+        if op.class.branch_kind().is_some() {
+            self.branch(op, target, now);
+        }
+    }
+
+    fn branch(&mut self, op: &Op, target: Option<u64>, now: u64) {
+        match (&mut self.encoder, target) {
+            (Some(encoder), _) => {
+                encoder.set_time(now);
+                encoder.branch(op.class, op.end, target);
+            }
+            (None, Some(target)) => self.record(op.ip, target),
+            (None, None) => {}
+        }
+    }
+
+    /// The mode that the far branch about to be reported leads to.
+    pub fn set_mode(&mut self, mode: Mode) {
+        self.encoder.iter_mut().for_each(|encoder| encoder.set_mode(mode));
+    }
+
+    /// `op` ran, and went into the kernel.
+    pub fn left(&mut self, op: &Op) {
+        self.next = None;
+        match &mut self.encoder {
+            Some(encoder) => encoder.disable(None),
+            None => self.record(op.ip, 0),
+        }
+    }
+
+    /// Tracing stops before the next instruction, as it does for an interrupt.
+    pub fn pause(&mut self) {
+        match (self.next.take(), &mut self.encoder) {
+            (Some(ip), Some(encoder)) => encoder.interrupt(ip, None),
+            (Some(ip), None) => self.record(ip, 0),
+            (None, _) => {}
+        }
+    }
+
+    /// Another thread runs now. BTS has no time, so it need not know.
+    pub fn yield_turn(&mut self) {
+        if self.encoder.is_some() {
+            self.pause();
+        }
+    }
+
+    pub fn maps_changed(&mut self) {
+        self.yield_turn();
+        self.needs_stamp = true;
+    }
+
+    /// What was written since the last call, padded to a multiple of 8.
+    pub fn take(&mut self) -> Vec<u8> {
+        // What a killed recorder leaves must not end in the middle of a run.
+        self.yield_turn();
+        if self.encoder.is_none() && self.pending() > 0 {
+            // perf ignores the last record of each buffer.
+            self.record(0, 0);
+        }
+        let mut bytes = self.bytes.take();
+        bytes.resize(bytes.len().next_multiple_of(8), 0);
+        bytes
+    }
+
+    pub fn pending(&self) -> usize {
+        self.bytes.borrow().len()
+    }
+
+    fn record(&mut self, from: u64, to: u64) {
+        self.bytes
+            .borrow_mut()
+            .extend_from_slice([from, to, 0].map(u64::to_le_bytes).as_flattened());
+    }
+}

@@ -1,0 +1,160 @@
+//! A traced thread, and the address space that it runs in.
+
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+
+use ptdec_core::perf::Task;
+use ptdec_core::x86::Mode;
+
+use super::code::Code;
+use super::cpu::Op;
+use super::filter::Sites;
+use super::focus::Focus;
+use crate::sys::linux::procfs::{self, Map};
+use crate::sys::linux::stepping::{Registers, TRAP_BIT, Tracee};
+
+const USER_32_BIT_CODE: u64 = 0x23;
+
+#[derive(Default)]
+pub struct Space {
+    pub maps: Vec<Map>,
+    /// Whether `maps` are known to be true.
+    pub is_current: bool,
+    pub code: Code,
+    pub sites: Sites,
+    /// It uses protection keys or a shadow stack, which only the processor honours.
+    pub needs_processor: bool,
+}
+
+impl Space {
+    pub fn set_maps(&mut self, maps: Vec<Map>) {
+        for gone in self.maps.iter().filter(|map| map.is_executable() && !maps.contains(map)) {
+            self.code.forget(gone.start, gone.end);
+        }
+        (self.maps, self.is_current) = (maps, true);
+    }
+}
+
+/// What a thread was last told to do.
+#[derive(Clone, Copy, Debug)]
+pub enum Flight {
+    /// Nothing: it is stopped.
+    Stopped,
+    /// One instruction, if one could be read there, and whether it will jump if that is known.
+    Step(Option<Op>, Option<bool>),
+    /// The instruction that takes it into the kernel.
+    Enter(Op),
+    /// A system call, or the delivery of a signal. It stops before its next instruction.
+    Kernel,
+    /// It runs at full speed, up to a breakpoint.
+    Free,
+}
+
+pub struct Thread {
+    pub task: Task,
+    pub parent: Task,
+    pub space: Rc<RefCell<Space>>,
+    pub flight: Flight,
+    pub focus: Focus,
+    /// It is on its way out of the kernel, which may have a signal for it. Nothing is
+    /// interpreted until the processor has run one instruction.
+    pub is_returning: bool,
+    /// Its code cannot be read, so it runs untraced until its next exec.
+    pub is_lost: bool,
+    /// It runs free with breakpoints that are out of date, and has been asked to stop.
+    pub needs_rearming: bool,
+    /// The number and first argument of the 64-bit system call that it is in.
+    pub call: Option<(i64, u64)>,
+    /// Its registers, if they were read since it last ran.
+    pub registers: Option<Registers>,
+    /// Its own signal mask, while SIGTRAP is taken out of it.
+    true_mask: Option<u64>,
+    is_mask_checked: bool,
+    holds_trap: bool,
+}
+
+pub fn mode_of(registers: &Registers) -> Mode {
+    if registers.cs == USER_32_BIT_CODE { Mode::Bits32 } else { Mode::Bits64 }
+}
+
+/// The error of the system call that the thread comes back from.
+fn call_error(registers: &Registers) -> Option<i64> {
+    let result = if mode_of(registers) == Mode::Bits32 {
+        (registers.rax as i32).into()
+    } else {
+        registers.rax as i64
+    };
+    (registers.orig_rax as i32 >= 0).then_some(result.wrapping_neg())
+}
+
+/// Whether the kernel will take the thread back to its system call, unless a handler runs first.
+pub fn will_restart(registers: &Registers) -> bool {
+    matches!(call_error(registers), Some(512..=514 | 516))
+}
+
+impl Thread {
+    pub fn new(task: Task, parent: Task, space: Rc<RefCell<Space>>, flight: Flight) -> Self {
+        Self {
+            task,
+            parent,
+            space,
+            flight,
+            focus: Focus::default(),
+            is_returning: true,
+            is_lost: false,
+            needs_rearming: false,
+            call: None,
+            registers: None,
+            true_mask: None,
+            is_mask_checked: false,
+            holds_trap: false,
+        }
+    }
+
+    pub fn tracee(&self) -> Tracee {
+        Tracee(self.task.tid)
+    }
+
+    pub fn take_registers(&mut self) -> io::Result<Registers> {
+        self.registers.take().map_or_else(|| self.tracee().registers(), Ok)
+    }
+
+    /// A step's SIGTRAP, if blocked, would make the kernel unblock it and drop its handler.
+    pub fn admit_traps(&mut self, registers: &Registers) -> io::Result<()> {
+        // After `epoll_pwait`, setting the mask would keep out the signal that ended the call.
+        if self.is_mask_checked || call_error(registers) == Some(libc::EINTR.into()) {
+            return Ok(());
+        }
+        self.is_mask_checked = true;
+        self.true_mask = Some(self.tracee().blocked_signals()?).filter(|mask| mask & TRAP_BIT != 0);
+        self.true_mask.map_or(Ok(()), |mask| self.tracee().block_signals(mask & !TRAP_BIT))
+    }
+
+    /// Keeps back a SIGTRAP that was sent to it, if it believes that to be blocked.
+    pub fn hold_trap(&mut self) -> bool {
+        self.holds_trap = self.true_mask.is_some();
+        self.holds_trap
+    }
+
+    /// Undoes `admit_traps`, before the kernel or the program can tell.
+    pub fn restore_mask(&mut self) -> io::Result<()> {
+        self.is_mask_checked = false;
+        self.true_mask.take().map_or(Ok(()), |mask| self.tracee().block_signals(mask))?;
+        if std::mem::take(&mut self.holds_trap) {
+            self.tracee().raise(self.task.pid, libc::SIGTRAP)?;
+        }
+        Ok(())
+    }
+
+    /// Whether a SIGTRAP, perhaps of our making, would reach it next.
+    pub fn has_trap_pending(&self) -> bool {
+        let status = procfs::text(&format!("/proc/{}/status", self.task.tid));
+        let set = |key| {
+            procfs::field(&status, key)
+                .and_then(|bits| u64::from_str_radix(bits, 16).ok())
+                .unwrap_or(0)
+        };
+        set("SigPnd") & !set("SigBlk") & TRAP_BIT != 0
+    }
+}

@@ -1,0 +1,314 @@
+//! The traced threads, and whose turn it is.
+//!
+//! Traced threads take turns, since the interpreter works on copies of their memory. Any number
+//! of them may be in the kernel meanwhile.
+
+use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use ptdec_core::perf::Task;
+use rustc_hash::FxHashMap;
+
+use super::cpu::VectorState;
+use super::filter::Filter;
+use super::memory::{Company, Pages};
+use super::output::Output;
+use super::stops::Next;
+use super::thread::{Flight, Thread};
+use super::turn::LONGEST_BURST;
+use crate::diagnostics::Diagnostics;
+use crate::sys::linux::stepping::{Tracee, await_wakeup};
+use crate::sys::linux::{Exit, Wakeup, follow, next_wakeup, procfs};
+
+/// The most stops in a row that one thread gets while others wait.
+const LONGEST_TURN: u32 = 64;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    /// All that were traced.
+    pub instructions: u64,
+    /// Those of them that the processor ran.
+    pub steps: u64,
+}
+
+pub struct Tracer<'a> {
+    pub output: Output,
+    pub filter: Option<Filter>,
+    pub totals: Totals,
+    /// How the command ended, once it has.
+    pub exit: Option<Exit>,
+    /// Whether the command got as far as its exec.
+    pub has_begun: bool,
+    pub(super) diagnostics: &'a Diagnostics,
+    pub(super) interprets: bool,
+    pub(super) is_leaving: bool,
+    pub(super) pages: Pages,
+    pub(super) vectors: VectorState,
+    command: i32,
+    /// All but the one that is being dealt with.
+    threads: FxHashMap<i32, Box<Thread>>,
+    waiting: VecDeque<i32>,
+    /// The thread that must stop before another gets a turn.
+    running: Option<i32>,
+    /// The thread whose turn it is, the stops that it has had, and when it began.
+    turn: (i32, u32, u64),
+    /// New threads that stopped before their parents told of them.
+    early: FxHashMap<i32, Wakeup>,
+}
+
+/// A thread can be killed at any moment. Its end is reported next.
+fn unless_killed<T>(result: Result<T>) -> Result<Option<T>> {
+    let is_gone = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
+    match result {
+        Err(error) if error.downcast_ref().is_some_and(is_gone) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl<'a> Tracer<'a> {
+    /// `command` is a process that has been seized before its exec.
+    pub fn new(
+        command: i32,
+        output: Output,
+        filter: Option<Filter>,
+        interprets: bool,
+        diagnostics: &'a Diagnostics,
+    ) -> Self {
+        let own = std::process::id() as i32;
+        let mut first = Thread::new(
+            Task { pid: command, tid: command },
+            Task { pid: own, tid: own },
+            Rc::default(),
+            Flight::Free,
+        );
+        first.is_lost = true;
+        Self {
+            output,
+            filter,
+            totals: Totals::default(),
+            exit: None,
+            has_begun: false,
+            diagnostics,
+            interprets,
+            is_leaving: false,
+            pages: Pages::default(),
+            vectors: VectorState::default(),
+            command,
+            threads: [(command, Box::new(first))].into_iter().collect(),
+            waiting: VecDeque::new(),
+            running: None,
+            turn: (0, 0, 0),
+            early: FxHashMap::default(),
+        }
+    }
+
+    /// Gives a turn if one is due, and deals with one stop. It returns at the timer's next tick
+    /// at the latest.
+    pub fn advance(&mut self) -> Result<()> {
+        // Between turns, threads that have come back from the kernel join the queue.
+        let is_between = self.running.is_none() && self.turn.1 == 0;
+        let others =
+            if is_between { self.threads.len().saturating_sub(self.waiting.len()) } else { 0 };
+        for (tid, wakeup) in std::iter::from_fn(|| next_wakeup(None)).take(others) {
+            self.on_wakeup(tid, wakeup)?;
+        }
+        if self.running.is_none()
+            && let Some(tid) = self.waiting.pop_front()
+        {
+            self.give_turn(tid)?;
+        }
+        if self.running.is_none() && (!self.waiting.is_empty() || self.is_over()) {
+            return Ok(());
+        }
+        let is_stepping = self
+            .running
+            .and_then(|tid| self.threads.get(&tid))
+            .is_some_and(|thread| !matches!(thread.flight, Flight::Kernel));
+        let start = (!is_stepping).then(Instant::now);
+        let wakeup = await_wakeup().context("cannot wait for the program")?;
+        self.output.now += start.map_or(0, |start| start.elapsed().as_nanos() as u64);
+        wakeup.map_or(Ok(()), |(tid, wakeup)| self.on_wakeup(tid, wakeup))
+    }
+
+    fn is_over(&self) -> bool {
+        if self.is_leaving { self.threads.is_empty() } else { self.exit.is_some() }
+    }
+
+    fn give_turn(&mut self, tid: i32) -> Result<()> {
+        let Some(mut thread) = self.threads.remove(&tid) else { return Ok(()) };
+        if self.is_leaving {
+            return self.release(thread);
+        }
+        if self.turn.0 != tid || thread.is_returning || self.filter.is_some() && self.turn.1 == 0 {
+            self.pages.clear();
+        }
+        if self.turn.0 != tid {
+            self.output.yield_turn(self.turn.0);
+        }
+        if self.turn.0 != tid || self.turn.1 == 0 {
+            self.turn = (tid, 0, self.output.now);
+        }
+        self.turn.1 += 1;
+        let result = unless_killed(self.take_turn(&mut thread));
+        match (&result, thread.flight) {
+            (Ok(Some(())), Flight::Step(..) | Flight::Enter(_)) => self.running = Some(tid),
+            (Err(_), _) => self.waiting.push_back(tid),
+            _ => self.turn.1 = 0,
+        }
+        self.threads.insert(tid, thread);
+        result.map(drop)
+    }
+
+    fn on_wakeup(&mut self, tid: i32, wakeup: Wakeup) -> Result<()> {
+        let was_running = self.running.take_if(|running| *running == tid).is_some();
+        let (signal, event) = match wakeup {
+            Wakeup::Stopped { signal, event } if event != libc::PTRACE_EVENT_EXIT => {
+                (signal, event)
+            }
+            _ => return self.on_end(tid, wakeup),
+        };
+        if event == libc::PTRACE_EVENT_EXEC {
+            self.take_over(tid)?;
+        }
+        let Some(mut thread) = self.threads.remove(&tid) else {
+            self.early.insert(tid, wakeup);
+            return Ok(());
+        };
+        let next = unless_killed(self.on_stop(&mut thread, signal, event));
+        let has_time = self.turn.1 < LONGEST_TURN && self.output.now - self.turn.2 < LONGEST_BURST;
+        let goes_on =
+            was_running && has_time && !thread.is_returning && matches!(next, Ok(Some(Next::Turn)));
+        if was_running && !goes_on {
+            self.turn.1 = 0;
+        }
+        match next {
+            _ if goes_on => self.waiting.push_front(tid),
+            Ok(Some(Next::Turn)) | Err(_) => self.waiting.push_back(tid),
+            Ok(Some(Next::Alone)) => self.running = Some(tid),
+            Ok(Some(Next::Running) | None) => {}
+        }
+        self.threads.insert(tid, thread);
+        next?;
+        let known = self.early.keys().copied().find(|tid| self.threads.contains_key(tid));
+        known
+            .and_then(|tid| self.early.remove_entry(&tid))
+            .map_or(Ok(()), |(tid, wakeup)| self.on_wakeup(tid, wakeup))
+    }
+
+    pub(super) fn adopt(&mut self, child: Thread) {
+        self.threads.insert(child.task.tid, Box::new(child));
+    }
+
+    /// A thread that makes an exec takes the number of its process's first.
+    fn take_over(&mut self, pid: i32) -> Result<()> {
+        let former = follow::event_message(pid).unwrap_or(pid);
+        let Some(mut thread) = (former != pid).then(|| self.threads.remove(&former)).flatten()
+        else {
+            return Ok(());
+        };
+        self.running.take_if(|running| *running == former);
+        self.waiting.retain(|&tid| tid != pid);
+        self.output.ended(thread.task, thread.parent)?;
+        thread.task.tid = pid;
+        self.threads.insert(pid, thread);
+        Ok(())
+    }
+
+    /// A thread is let go as it begins to end: a first thread that ends before the others would
+    /// never stop again.
+    fn on_end(&mut self, tid: i32, wakeup: Wakeup) -> Result<()> {
+        match wakeup {
+            Wakeup::Ended(exit) if tid == self.command => self.exit = Some(exit),
+            Wakeup::Ended(_) => {}
+            Wakeup::Stopped { .. } => _ = Tracee(tid).detach(),
+        }
+        self.early.remove(&tid);
+        self.waiting.retain(|&waiting| waiting != tid);
+        if self.turn.0 == tid {
+            self.turn = (0, 0, 0);
+        }
+        self.threads
+            .remove(&tid)
+            .map_or(Ok(()), |thread| self.output.ended(thread.task, thread.parent))
+    }
+
+    fn siblings<'b>(&'b mut self, thread: &'b Thread) -> impl Iterator<Item = &'b mut Box<Thread>> {
+        self.threads.values_mut().filter(|other| Rc::ptr_eq(&other.space, &thread.space))
+    }
+
+    pub(super) fn company(&mut self, thread: &Thread) -> Company {
+        match Rc::strong_count(&thread.space) {
+            1 => Company::Nobody,
+            _ if self.siblings(thread).any(|other| matches!(other.flight, Flight::Free)) => {
+                Company::Threads
+            }
+            _ => Company::Kernel,
+        }
+    }
+
+    /// Reads a thread's maps again if they may have changed.
+    pub(super) fn update_maps(&mut self, thread: &Thread) -> Result<()> {
+        if thread.space.borrow().is_current {
+            return Ok(());
+        }
+        let maps = procfs::maps(thread.task.tid).unwrap_or_default();
+        // They are empty if it has just been killed.
+        if !maps.is_empty() {
+            self.output.mapped(thread.task, &maps)?;
+        }
+        let sites = self
+            .filter
+            .as_mut()
+            .map(|filter| filter.sites(&maps, self.diagnostics))
+            .transpose()?
+            .unwrap_or_default();
+        let mut space = thread.space.borrow_mut();
+        space.set_maps(maps);
+        if std::mem::replace(&mut space.sites, sites.clone()) != sites {
+            for other in self.siblings(thread).filter(|other| matches!(other.flight, Flight::Free))
+            {
+                other.needs_rearming = follow::interrupt(other.task.tid).is_ok();
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets every thread go on as if it had never been traced.
+    pub fn leave(&mut self) -> Result<()> {
+        self.is_leaving = true;
+        for thread in
+            self.threads.values().filter(|thread| !self.waiting.contains(&thread.task.tid))
+        {
+            // It fails only for a thread that is gone.
+            let _ = follow::interrupt(thread.task.tid);
+        }
+        let mut first_error = None;
+        while !self.threads.is_empty() {
+            if let Err(error) = self.advance() {
+                let has_nobody = error
+                    .downcast_ref()
+                    .is_some_and(|error: &io::Error| error.raw_os_error() == Some(libc::ECHILD));
+                first_error.get_or_insert(error);
+                if has_nobody {
+                    break;
+                }
+            }
+        }
+        self.early.keys().for_each(|&tid| _ = Tracee(tid).detach());
+        first_error.map_or(Ok(()), Err)
+    }
+
+    fn release(&mut self, mut thread: Box<Thread>) -> Result<()> {
+        let (tracee, task) = (thread.tracee(), thread.task);
+        if thread.has_trap_pending() && follow::resume(task.tid, 0, false).is_ok() {
+            self.threads.insert(task.tid, thread);
+            return Ok(());
+        }
+        let undone = thread.focus.disarm(tracee).and(thread.restore_mask()).and(tracee.detach());
+        unless_killed(undone.context("cannot let the program go"))?;
+        self.output.close(task)
+    }
+}

@@ -1,0 +1,159 @@
+//! A thread's turn: interpret what can be, then let the processor do the next thing.
+
+use anyhow::{Context, Result};
+use ptdec_core::x86::Mode;
+
+use super::code::Code;
+use super::cpu::{Cpu, Op};
+use super::filter::Sites;
+use super::focus::Focus;
+use super::memory::{Company, Memory};
+use super::stream::Stream;
+use super::thread::{Flight, Space, Thread, mode_of, will_restart};
+use super::tracer::Tracer;
+use crate::sys::linux::follow;
+use crate::sys::linux::stepping::Registers;
+
+/// The most instructions that are interpreted before signals and other threads get a chance.
+pub const LONGEST_BURST: u64 = 1 << 19;
+/// The length of the instructions that make system calls.
+const CALL_LENGTH: u64 = 2;
+
+/// Why interpreting stopped.
+enum Halt {
+    At(Op),
+    NoCode,
+    OutOfFocus,
+}
+
+struct Burst<'a> {
+    code: &'a mut Code,
+    stream: &'a mut Stream,
+    filter: Option<(&'a mut Focus, &'a Sites)>,
+    now: u64,
+    traced: u64,
+}
+
+impl Burst<'_> {
+    fn run(&mut self, cpu: &mut Cpu, mut budget: u64) -> Halt {
+        loop {
+            let Some(ops) = self.code.at(cpu.ip, &mut cpu.memory) else { return Halt::NoCode };
+            for op in ops.iter() {
+                let is_traced = match &mut self.filter {
+                    None => Some(true),
+                    Some((focus, sites)) => focus.judge(sites, op.ip, cpu.stack_pointer()),
+                };
+                if is_traced != Some(true) {
+                    self.stream.pause();
+                }
+                let Some(is_traced) = is_traced else { return Halt::OutOfFocus };
+                let Some(target) = (budget > 0).then(|| cpu.run(op)).flatten() else {
+                    return Halt::At(*op);
+                };
+                budget -= 1;
+                self.now += 1;
+                if is_traced {
+                    self.stream.arrive(op.ip, Mode::Bits64, self.now);
+                    self.stream.ran(op, target, self.now);
+                    self.traced += 1;
+                }
+                if let Some((focus, _)) = &mut self.filter {
+                    focus.ran(op, cpu.stack_pointer());
+                }
+            }
+        }
+    }
+}
+
+impl Tracer<'_> {
+    /// Sets a stopped thread going.
+    pub(super) fn take_turn(&mut self, thread: &mut Thread) -> Result<()> {
+        match thread.flight {
+            // Job control came between. The trap may be pending already, and then nothing runs.
+            Flight::Step(..) => return Ok(thread.tracee().step()?),
+            Flight::Enter(_) => return Ok(follow::resume(thread.task.tid, 0, true)?),
+            _ => {}
+        }
+        let mut registers = thread.take_registers()?;
+        if thread.is_lost {
+            return self.set_free(thread, &registers);
+        }
+        let company = self.company(thread);
+        let was_current = thread.space.borrow().is_current;
+        self.update_maps(thread)?;
+        match self.interpret(thread, &mut registers, company)? {
+            (Halt::OutOfFocus, _) => self.set_free(thread, &registers),
+            (Halt::At(op), _) if op.enters_kernel() => {
+                thread.restore_mask()?;
+                thread.flight = Flight::Enter(op);
+                Ok(follow::resume(thread.task.tid, 0, true)?)
+            }
+            (Halt::At(op), will_jump) => {
+                step(thread, &registers, Flight::Step(Some(op), will_jump))
+            }
+            // A thread that runs free may have mapped it.
+            (Halt::NoCode, _) if was_current => {
+                thread.space.borrow_mut().is_current = false;
+                self.take_turn(thread)
+            }
+            (Halt::NoCode, _) => step(thread, &registers, Flight::Step(None, None)),
+        }
+    }
+
+    /// Also gives whether the instruction that it stopped at will jump, if that is known.
+    fn interpret(
+        &mut self,
+        thread: &mut Thread,
+        registers: &mut Registers,
+        company: Company,
+    ) -> Result<(Halt, Option<bool>)> {
+        let tracee = thread.tracee();
+        let Space { maps, is_current, code, sites, needs_processor } =
+            &mut *thread.space.borrow_mut();
+        let mut start = *registers;
+        let restarts = thread.is_returning && will_restart(registers);
+        start.rip -= if restarts { CALL_LENGTH } else { 0 };
+        code.set_mode(mode_of(registers));
+        let memory = Memory { pages: &mut self.pages, maps, tracee, company, has_missed: false };
+        let mut cpu = Cpu::new(start, memory, &mut self.vectors);
+        let may_interpret =
+            self.interprets && !thread.is_returning && !*needs_processor && !cpu.needs_processor();
+        let (stream, now) = self.output.stream(thread.task);
+        let filter = self.filter.as_ref().map(|_| (&mut thread.focus, &*sites));
+        let mut burst = Burst { code, stream, filter, now: *now, traced: 0 };
+        let halt = burst.run(&mut cpu, if may_interpret { LONGEST_BURST } else { 0 });
+        self.totals.instructions += burst.traced;
+        *now = burst.now;
+        *is_current &= !cpu.memory.has_missed;
+        if may_interpret {
+            cpu.hand_back(registers)
+                .context("cannot write to the program's memory or registers")?;
+        }
+        let next = if let Halt::At(op) = &halt { Some(op) } else { None };
+        let (written, will_jump) =
+            (next.and_then(|op| cpu.written(op)), next.and_then(|op| cpu.will_jump(op)));
+        match written.filter(|_| company == Company::Nobody) {
+            Some((_, 0)) => {}
+            Some((address, size)) => self.pages.forget(address, size),
+            None => self.pages.clear(),
+        }
+        Ok((halt, will_jump))
+    }
+
+    fn set_free(&mut self, thread: &mut Thread, registers: &Registers) -> Result<()> {
+        let tracee = thread.tracee();
+        thread.restore_mask()?;
+        if !thread.is_lost {
+            let armed = thread.focus.arm(tracee, &thread.space.borrow().sites, registers.rsp);
+            armed.context("cannot set a breakpoint for --filter\n  a debugger or a watch may hold the debug registers; without --filter none is needed")?;
+        }
+        thread.flight = Flight::Free;
+        Ok(follow::resume(tracee.0, 0, false)?)
+    }
+}
+
+fn step(thread: &mut Thread, registers: &Registers, flight: Flight) -> Result<()> {
+    thread.admit_traps(registers)?;
+    thread.flight = flight;
+    Ok(thread.tracee().step()?)
+}
