@@ -20,7 +20,8 @@ impl Progress {
     /// With `prints`, results are written as the work goes on, and a bar would get in their way
     /// if they go to the terminal too.
     pub fn new(total: Option<u64>, prints: bool) -> Self {
-        let is_shown = std::io::stderr().is_terminal() && !(prints && std::io::stdout().is_terminal());
+        let is_shown =
+            std::io::stderr().is_terminal() && !(prints && std::io::stdout().is_terminal());
         Self { total, due: is_shown.then(|| Instant::now() + DELAY), bar: None }
     }
 

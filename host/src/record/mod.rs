@@ -12,6 +12,7 @@ pub mod doctor;
 #[cfg_attr(not(target_arch = "x86_64"), path = "emulate/elsewhere.rs")]
 pub mod emulate;
 mod filter;
+pub mod locks;
 mod open;
 mod options;
 mod recording;

@@ -42,9 +42,15 @@ impl Trace {
             Self::Pt { source, images, config } => {
                 raw::decode_pt(source, images, *config, work, diagnostics, new_view, consume)
             }
-            Self::Bts { source, images, layout } => {
-                raw::decode_bts(source, images, *layout, work.shard, diagnostics, new_view(), consume)
-            }
+            Self::Bts { source, images, layout } => raw::decode_bts(
+                source,
+                images,
+                *layout,
+                work.shard,
+                diagnostics,
+                new_view(),
+                consume,
+            ),
         }
     }
 }

@@ -22,7 +22,8 @@ impl Edges {
 
     /// Source, target and count, by source and then target.
     pub fn sorted(&self) -> Vec<(u64, u64, u64)> {
-        let mut edges: Vec<_> = self.0.iter().map(|(&(from, to), &count)| (from, to, count)).collect();
+        let mut edges: Vec<_> =
+            self.0.iter().map(|(&(from, to), &count)| (from, to, count)).collect();
         edges.sort_unstable();
         edges
     }

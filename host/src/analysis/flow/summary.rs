@@ -34,7 +34,8 @@ impl Summary {
 
     /// The functions and their instructions, the most first.
     pub fn hottest(&self) -> Vec<(&Function, u64)> {
-        let mut all: Vec<_> = self.functions.iter().map(|(function, &count)| (function, count)).collect();
+        let mut all: Vec<_> =
+            self.functions.iter().map(|(function, &count)| (function, count)).collect();
         all.sort_unstable_by_key(|&(function, count)| (std::cmp::Reverse(count), function));
         all
     }

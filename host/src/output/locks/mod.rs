@@ -1,1 +1,57 @@
 //! Lock waits as text, JSON and CSV.
+
+mod objects;
+mod report;
+mod steps;
+
+use std::io::{self, Write};
+
+pub use self::report::duration;
+pub use self::steps::steps;
+use crate::analysis::locks::{Blocked, Figure, Locks, Row, View};
+use crate::output::Format;
+use crate::output::recording::Text;
+
+/// Which of perf's two tables the text follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// The name first.
+    Report,
+    /// The figures first, then the kind, the caller and the name.
+    Contention,
+}
+
+/// A table of lock waits, and how to show it.
+pub struct Report<'a> {
+    /// What the rows refer to.
+    pub locks: &'a Locks,
+    /// How they were made.
+    pub view: &'a View,
+    /// The rows to show.
+    pub rows: &'a [Row],
+    /// The columns of the text; if empty, the usual ones.
+    pub columns: &'a [Figure],
+    /// The order of the text's columns.
+    pub layout: Layout,
+    /// For how many rows the text lists waiters and holders.
+    pub details: usize,
+}
+
+impl Report<'_> {
+    /// Writes the rows and, except as CSV, the blocked threads.
+    pub fn write(&self, out: &mut dyn Write, format: Format) -> io::Result<()> {
+        let mut text = Text::default();
+        match format {
+            Format::Text => report::write(&mut text, self),
+            Format::Json => objects::json(&mut text, self),
+            Format::Csv => objects::csv(&mut text, self),
+        }
+        text.flush(out)
+    }
+
+    fn blocked(&self) -> impl Iterator<Item = &Blocked> {
+        let is_idle =
+            |blocked: &Blocked| self.locks.locks[blocked.party.lock as usize].kind.is_idle();
+        self.locks.blocked.iter().filter(move |blocked| self.view.idle || !is_idle(blocked))
+    }
+}

@@ -65,14 +65,26 @@ pub fn of_packet(packet: Packet, letters: &mut String) -> Fields<'_> {
             power_exit(last, deepest, [interrupt, store, autonomous])
         }
         Ptw { payload, size, has_ip } => {
-            smallvec![("payload_size", number(size)), ("payload", Hex(payload)), ("ip_bit", Flag(has_ip))]
+            smallvec![
+                ("payload_size", number(size)),
+                ("payload", Hex(payload)),
+                ("ip_bit", Flag(has_ip))
+            ]
         }
-        Bbp { block, size } => smallvec![("subtype", number(block)), ("payload_size", number(size))],
+        Bbp { block, size } => {
+            smallvec![("subtype", number(block)), ("payload_size", number(size))]
+        }
         Bip { id, payload, .. } => smallvec![("id", number(id)), ("payload", Hex(payload))],
         Cfe { subtype, vector, has_ip } => {
-            smallvec![("subtype", number(subtype)), ("vector", number(vector)), ("ip_bit", Flag(has_ip))]
+            smallvec![
+                ("subtype", number(subtype)),
+                ("vector", number(vector)),
+                ("ip_bit", Flag(has_ip))
+            ]
         }
-        Evd { subtype, payload } => smallvec![("subtype", number(subtype)), ("payload", Hex(payload))],
+        Evd { subtype, payload } => {
+            smallvec![("subtype", number(subtype)), ("payload", Hex(payload))]
+        }
         Trig { fired, more, has_ip, instructions } => smallvec![
             ("trbv", number(fired)),
             ("ip_bit", Flag(has_ip)),
@@ -104,7 +116,9 @@ pub fn of_event(event: &Event) -> Fields<'static> {
         RecordItem { block, id, payload } => {
             smallvec![("subtype", number(block)), ("id", number(id)), ("payload", Hex(payload))]
         }
-        Interrupt { vector, cr2 } => smallvec![("vector", number(vector)), ("cr2", hex_or_null(cr2))],
+        Interrupt { vector, cr2 } => {
+            smallvec![("vector", number(vector)), ("cr2", hex_or_null(cr2))]
+        }
         SoftwareInterrupt { vector } | UserInterrupt { vector } | Sipi { vector } => {
             smallvec![("vector", number(vector))]
         }

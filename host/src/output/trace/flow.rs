@@ -38,7 +38,9 @@ impl Text {
     #[inline]
     fn push(&mut self, key: Key, render: impl FnOnce(&mut Vec<u8>, Format)) {
         match self.pieces.get(&key) {
-            Some(piece) => self.out.extend_from_slice(&self.cached[piece.start as usize..piece.end as usize]),
+            Some(piece) => {
+                self.out.extend_from_slice(&self.cached[piece.start as usize..piece.end as usize])
+            }
             None => self.learn(key, render),
         }
     }
@@ -116,7 +118,12 @@ impl View for IpPrinter {
                     out.push(b'\n');
                 } else {
                     let speculative = (format == Format::Json).then(|| speculative(block));
-                    push_record(out, format, "insn", [("ip", Value::Hex(ip))].into_iter().chain(speculative));
+                    push_record(
+                        out,
+                        format,
+                        "insn",
+                        [("ip", Value::Hex(ip))].into_iter().chain(speculative),
+                    );
                 }
             }
         });
@@ -153,7 +160,8 @@ impl View for InstructionPrinter {
     fn block(&mut self, block: &Block, _: u64, code: &impl Code) {
         self.text.push(block_key(block, code), |out, format| {
             for ip in block.addresses() {
-                let text = self.disassembler.text(&instruction_bytes(ip, code), ip, block.mode().bits());
+                let text =
+                    self.disassembler.text(&instruction_bytes(ip, code), ip, block.mode().bits());
                 let text = text.as_ref().map(|(text, _)| text.as_str());
                 if format == Format::Text {
                     let start = out.len();
@@ -163,8 +171,14 @@ impl View for InstructionPrinter {
                     out.extend(if block.is_speculative() { b" ?" } else { b"  " });
                     out.extend(text.unwrap_or("(unknown)").bytes().chain(*b"\n"));
                 } else {
-                    let (symbol, text) = (symbol_name(ip, code), text.map_or(Value::Null, Value::Text));
-                    let fields = [("ip", Value::Hex(ip)), speculative(block), ("symbol", symbol), ("text", text)];
+                    let (symbol, text) =
+                        (symbol_name(ip, code), text.map_or(Value::Null, Value::Text));
+                    let fields = [
+                        ("ip", Value::Hex(ip)),
+                        speculative(block),
+                        ("symbol", symbol),
+                        ("text", text),
+                    ];
                     push_record(out, format, "insn", fields);
                 }
             }
@@ -181,7 +195,12 @@ impl View for InstructionPrinter {
             }
             Format::Json => {
                 let place = [("kind", Value::Text(name)), ("offset", Value::Number(event.offset))];
-                push_record(out, Format::Json, "event", place.into_iter().chain(fields::of_event(event)));
+                push_record(
+                    out,
+                    Format::Json,
+                    "event",
+                    place.into_iter().chain(fields::of_event(event)),
+                );
             }
             Format::Csv => {}
         }
@@ -210,7 +229,11 @@ impl BlockPrinter {
         let Some(([first, last, count], _)) = self.open.take() else { return };
         self.text.push((count, first, last), |out, format| {
             if format != Format::Text {
-                let fields = [("first", Value::Hex(first)), ("last", Value::Hex(last)), ("instructions", Value::Number(count))];
+                let fields = [
+                    ("first", Value::Hex(first)),
+                    ("last", Value::Hex(last)),
+                    ("instructions", Value::Number(count)),
+                ];
                 return push_record(out, format, "block", fields);
             }
             for address in [first, last] {
@@ -295,7 +318,8 @@ fn render_branch(out: &mut Vec<u8>, format: Format, branch: &Branch, code: &impl
         push_place(out, branch.from, code);
         out.extend(b" => ");
         push_place(out, branch.to, code);
-        for word in kind.into_iter().chain((branch.predicted == Some(true)).then_some("predicted")) {
+        for word in kind.into_iter().chain((branch.predicted == Some(true)).then_some("predicted"))
+        {
             out.extend(b"  ".iter().chain(word.as_bytes()));
         }
         return out.push(b'\n');

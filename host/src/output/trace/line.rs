@@ -30,7 +30,8 @@ pub fn hex_or_null(value: Option<u64>) -> Value<'static> {
 pub fn push_padded_hex(out: &mut Vec<u8>, value: u64, width: usize, fill: u8) {
     let digits = (value | 1).ilog2() as usize / 4 + 1;
     out.resize(out.len() + width.saturating_sub(digits), fill);
-    let text: [u8; 16] = std::array::from_fn(|at| b"0123456789abcdef"[(value >> (60 - 4 * at)) as usize & 15]);
+    let text: [u8; 16] =
+        std::array::from_fn(|at| b"0123456789abcdef"[(value >> (60 - 4 * at)) as usize & 15]);
     out.extend_from_slice(&text[16 - digits..]);
 }
 
@@ -114,7 +115,12 @@ pub fn push_error(out: &mut Vec<u8>, format: Format, error: &Error) {
         Format::Json => push_record(out, format, "error", fields),
         Format::Text => {
             out.extend(format!("[error: {}]", error.cause.name()).bytes());
-            push_record(out, format, "", [("offset", Value::Hex(error.offset)), fields[2], fields[3]]);
+            push_record(
+                out,
+                format,
+                "",
+                [("offset", Value::Hex(error.offset)), fields[2], fields[3]],
+            );
         }
         Format::Csv => {}
     }

@@ -29,7 +29,16 @@ pub struct PacketPrinter<W> {
 impl<W: Write> PacketPrinter<W> {
     pub fn new(out: W, format: Format, config: &Config) -> Self {
         let (buffer, letters, clock) = (Vec::new(), String::new(), Clock::new(config));
-        Self { out, format, buffer, letters, clock, is_time_relative: false, hides_pad: false, hides_timing: false }
+        Self {
+            out,
+            format,
+            buffer,
+            letters,
+            clock,
+            is_time_relative: false,
+            hides_pad: false,
+            hides_timing: false,
+        }
     }
 }
 

@@ -69,7 +69,11 @@ pub fn write_edges(out: &mut impl Write, format: Format, edges: &Edges) -> io::R
     let mut text = if format == Format::Csv { b"from,to,count\n".to_vec() } else { Vec::new() };
     for (from, to, count) in edges.sorted() {
         if format != Format::Text {
-            let fields = [("from", Value::Hex(from)), ("to", Value::Hex(to)), ("count", Value::Number(count))];
+            let fields = [
+                ("from", Value::Hex(from)),
+                ("to", Value::Hex(to)),
+                ("count", Value::Number(count)),
+            ];
             push_record(&mut text, format, "edge", fields);
             continue;
         }
@@ -92,7 +96,8 @@ pub fn write_counts(
 ) -> io::Result<()> {
     match format {
         Format::Json => {
-            let kinds: serde_json::Map<_, _> = kinds.iter().map(|&(name, count)| (name.into(), count.into())).collect();
+            let kinds: serde_json::Map<_, _> =
+                kinds.iter().map(|&(name, count)| (name.into(), count.into())).collect();
             let summary = json!({
                 "type": "summary",
                 "bytes": totals.bytes,

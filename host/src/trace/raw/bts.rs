@@ -22,20 +22,31 @@ pub fn read_records(
     mut visit: impl FnMut(Result<(u64, Branch), Error>, &mut Losses<'_>) -> Result<()>,
 ) -> Result<u64> {
     let (name, start, size) = (source.name.clone(), source.offset, layout.record_size() as u64);
-    ensure!(!source.is_text, "{name} is text, not BTS records, and not hex bytes either\n  give the binary dump");
-    ensure!(start.is_multiple_of(size), Usage(format!("--range must start at a record: a multiple of {size}")));
+    ensure!(
+        !source.is_text,
+        "{name} is text, not BTS records, and not hex bytes either\n  give the binary dump"
+    );
+    ensure!(
+        start.is_multiple_of(size),
+        Usage(format!("--range must start at a record: a multiple of {size}"))
+    );
     let mut decoder = Decoder::new(layout, start);
     let mut check = Plausibility::default();
     let bytes = source.for_each_chunk(true, |chunk| {
         let mut result = Ok(());
         decoder.feed(chunk, &mut |offset, branch: Branch| {
             if result.is_ok() {
-                result = check.add(offset, &branch, &name).and_then(|()| visit(Ok((offset, branch)), losses));
+                result = check
+                    .add(offset, &branch, &name)
+                    .and_then(|()| visit(Ok((offset, branch)), losses));
             }
         });
         result
     })?;
-    ensure!(bytes >= size, "{name} has {bytes} bytes, less than one record of {size}\n  check the command that wrote it");
+    ensure!(
+        bytes >= size,
+        "{name} has {bytes} bytes, less than one record of {size}\n  check the command that wrote it"
+    );
     if let Err(error) = decoder.finish() {
         losses.add(Problem::Error(error));
         losses.add(Problem::Skipped { offset: error.offset, bytes: bytes % size });
@@ -74,7 +85,7 @@ pub fn decode_bts<V: View>(
     source: &mut Source,
     images: &ImageSet,
     layout: Layout,
- shard: Shard,
+    shard: Shard,
     diagnostics: &Diagnostics,
     mut view: V,
     mut consume: impl FnMut(V::Part) -> Result<()>,
@@ -137,7 +148,9 @@ impl<V: View> FlowSink for WalkSink<'_, '_, V> {
 
     fn error(&mut self, error: &Error) {
         // Missing code costs a view of branches only their kinds, which it shows as unknown.
-        if let Some(view) = self.view.as_mut().filter(|_| V::NEEDS_BLOCKS || error.cause != Cause::NoMemory) {
+        if let Some(view) =
+            self.view.as_mut().filter(|_| V::NEEDS_BLOCKS || error.cause != Cause::NoMemory)
+        {
             self.losses.add(Problem::Error(*error));
             view.error(error);
         }

@@ -25,7 +25,8 @@ pub fn is_wide_text(start: &[u8]) -> bool {
 /// Whether the text that `start` begins is mostly hex digits.
 pub fn is_hex(start: &[u8]) -> bool {
     let digits = start.iter().filter(|byte| byte.is_ascii_hexdigit()).count();
-    let others = start.iter().filter(|byte| byte.is_ascii_alphabetic() && !byte.is_ascii_hexdigit());
+    let others =
+        start.iter().filter(|byte| byte.is_ascii_alphabetic() && !byte.is_ascii_hexdigit());
     is_text(start) && digits > others.count()
 }
 
@@ -48,7 +49,16 @@ pub struct HexReader<R> {
 impl<R: BufRead> HexReader<R> {
     pub fn new(text: R) -> Self {
         let (bytes, upcoming) = (Vec::new(), None);
-        Self { text, line_number: 0, bytes, taken: 0, expected: None, is_repeating: false, repeats: 0, upcoming }
+        Self {
+            text,
+            line_number: 0,
+            bytes,
+            taken: 0,
+            expected: None,
+            is_repeating: false,
+            repeats: 0,
+            upcoming,
+        }
     }
 
     /// Moves to the next line's bytes. False at the end.
@@ -96,7 +106,9 @@ impl<R: BufRead> HexReader<R> {
             if self.is_repeating && gap < 1 << 32 && gap.checked_rem(width) == Some(0) {
                 self.repeats = gap / width;
             } else if gap != 0 {
-                return Err(format!("has the address {address:#x} where {expected:#x} should follow"));
+                return Err(format!(
+                    "has the address {address:#x} where {expected:#x} should follow"
+                ));
             }
         }
         self.expected = address.map(|address| address.wrapping_add(bytes.len() as u64));
@@ -121,7 +133,8 @@ impl<R: BufRead> Read for HexReader<R> {
 /// Whether `line` is one of those around the bytes: a prompt, a comment or a C declaration.
 fn is_wrapping(line: &str) -> bool {
     let starts = ["(gdb)", "(lldb)", "#", "//", "unsigned ", "}", "*"];
-    line.is_empty() || (starts.iter().any(|start| line.starts_with(start)) && !line.contains(", 0x"))
+    line.is_empty()
+        || (starts.iter().any(|start| line.starts_with(start)) && !line.contains(", 0x"))
 }
 
 /// The address at the start of a line, if it has one, and the bytes.
@@ -132,15 +145,19 @@ fn parse_line(line: &str, has_addresses: bool) -> Result<(Option<u64>, Vec<u8>),
     let second = rest.split_whitespace().next().unwrap_or("");
     let symbol_end = rest.rfind(">:").filter(|_| rest.starts_with('<'));
     let is_labelled = first.ends_with(':') || symbol_end.is_some();
-    let is_offset = digits.len() >= 6 && (matches!(second.len(), 2 | 4) || (rest.is_empty() && has_addresses));
-    let Some(address) = u64::from_str_radix(&digits, 16).ok().filter(|_| is_labelled || is_offset) else {
+    let is_offset =
+        digits.len() >= 6 && (matches!(second.len(), 2 | 4) || (rest.is_empty() && has_addresses));
+    let Some(address) = u64::from_str_radix(&digits, 16).ok().filter(|_| is_labelled || is_offset)
+    else {
         let is_one_word = !line.contains(char::is_whitespace);
         return Ok((None, parse_bytes(line, |_| is_one_word)?));
     };
     // The bytes as characters come after a bar, or after two spaces.
     let rest = &rest[symbol_end.map_or(0, |end| end + 2)..];
     let column = if is_labelled || !rest.ends_with('|') { rest.find("  ") } else { rest.find('|') };
-    let hex = &rest[..column.filter(|_| !second.starts_with("0x") && symbol_end.is_none()).unwrap_or(rest.len())];
+    let hex = &rest[..column
+        .filter(|_| !second.starts_with("0x") && symbol_end.is_none())
+        .unwrap_or(rest.len())];
     // Only xxd labels its lines and has groups of two, which it prints in the file's order.
     Ok((Some(address), parse_bytes(hex, |digits| is_labelled && digits == 4)?))
 }
@@ -157,7 +174,9 @@ fn parse_bytes(text: &str, is_in_order: impl Fn(usize) -> bool) -> Result<Vec<u8
         let group: Option<Vec<u8>> = digits.as_bytes().chunks(2).map(pair).collect();
         let shown = || word.chars().take(20).collect::<String>();
         let is_whole = digits.len() % 2 == 0 || (is_number && digits.len() == 1);
-        let mut group = group.filter(|_| is_whole && !digits.contains('+')).ok_or_else(|| format!("holds `{}`, which is not a row of bytes", shown()))?;
+        let mut group = group
+            .filter(|_| is_whole && !digits.contains('+'))
+            .ok_or_else(|| format!("holds `{}`, which is not a row of bytes", shown()))?;
         match group.len() {
             // A debugger prints words as numbers, and x86 stores those low byte first.
             2 | 4 | 8 if is_number => group.reverse(),
@@ -177,7 +196,9 @@ mod tests {
     fn read(text: &str) -> Result<Vec<u8>, String> {
         let mut bytes = Vec::new();
         assert!(is_hex(text.as_bytes()), "{text}");
-        HexReader::new(text.as_bytes()).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+        HexReader::new(text.as_bytes())
+            .read_to_end(&mut bytes)
+            .map_err(|error| error.to_string())?;
         Ok(bytes)
     }
 
@@ -216,12 +237,19 @@ mod tests {
     fn doubtful_text_is_refused_with_its_line() {
         let cases = [
             ("0000000 8202 8202\n", "line 1 holds `8202`, whose byte order"),
-            ("00000000: 82028202 82028202  ........\n", "line 1 holds `82028202`, whose byte order"),
+            (
+                "00000000: 82028202 82028202  ........\n",
+                "line 1 holds `82028202`, whose byte order",
+            ),
             ("00000000: 0282  ..\n00000010: 0282  ..\n", "line 2 has the address 0x10 where 0x2"),
             ("02 82\n02 8\n", "line 2 holds `8`"),
         ];
         for (text, want) in cases {
-            assert!(read(text).is_err_and(|error| error.contains(want)), "{text}: {:?}", read(text));
+            assert!(
+                read(text).is_err_and(|error| error.contains(want)),
+                "{text}: {:?}",
+                read(text)
+            );
         }
     }
 }

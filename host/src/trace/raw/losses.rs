@@ -15,14 +15,20 @@ const CLUSTER_BITS: u32 = 21;
 const MOST_CLUSTERS: usize = 4096;
 const CLUSTERS_SHOWN: usize = 12;
 
-pub const SUPPLY_CODE: &str = "supply it with --elf FILE[:BASE], --raw FILE:ADDRESS or --page-dump PREFIX";
+pub const SUPPLY_CODE: &str =
+    "supply it with --elf FILE[:BASE], --raw FILE:ADDRESS or --page-dump PREFIX";
 
 /// Something that a decoder reported.
 #[derive(Clone, Copy, Debug)]
 pub enum Problem {
     Error(Error),
-    Skipped { offset: u64, bytes: u64 },
-    Overflow { offset: u64 },
+    Skipped {
+        offset: u64,
+        bytes: u64,
+    },
+    Overflow {
+        offset: u64,
+    },
     /// The data ends while tracing is on.
     EndsTracing,
 }
@@ -114,7 +120,9 @@ impl<'a> Losses<'a> {
         self.totals.skipped_bytes += bytes;
         match problem {
             Problem::Error(error) => self.unpriced = Some(error),
-            Problem::Skipped { offset, bytes } if error.is_none() => self.lead = Some((offset, bytes)),
+            Problem::Skipped { offset, bytes } if error.is_none() => {
+                self.lead = Some((offset, bytes))
+            }
             Problem::Skipped { .. } => {}
             Problem::Overflow { offset } => {
                 self.totals.overflows += 1;
@@ -146,7 +154,11 @@ impl<'a> Losses<'a> {
             ));
         }
         if let Missing { addresses, first_offset: Some(offset), count, bytes } = &self.missing {
-            let cost = if *bytes > 0 { format!("{bytes} bytes of trace were skipped") } else { "the instructions there are left out".into() };
+            let cost = if *bytes > 0 {
+                format!("{bytes} bytes of trace were skipped")
+            } else {
+                "the instructions there are left out".into()
+            };
             diagnostics.gap(format_args!(
                 "{name}: no image holds the code at {addresses} (no-memory): met {}, first at \
                  offset {offset:#x}; {cost}\n  {SUPPLY_CODE}",
@@ -180,14 +192,20 @@ impl<'a> Losses<'a> {
         if let (Cause::NoMemory, None, Some(ip)) = (error.cause, error.erratum, error.ip) {
             self.missing.addresses.add(ip);
             self.missing.first_offset.get_or_insert(error.offset);
-            (self.missing.count, self.missing.bytes) = (self.missing.count + 1, self.missing.bytes + lost_bytes);
+            (self.missing.count, self.missing.bytes) =
+                (self.missing.count + 1, self.missing.bytes + lost_bytes);
             return;
         }
         let mut message = format!("{}: {error}", self.name);
         if let Some(ip) = error.ip {
             let _ = write!(message, ", at address {ip:#x}");
         }
-        let _ = write!(message, " ({})\n  {lost_bytes} bytes were skipped; {}", error.cause.name(), remedy(error));
+        let _ = write!(
+            message,
+            " ({})\n  {lost_bytes} bytes were skipped; {}",
+            error.cause.name(),
+            remedy(error)
+        );
         if error.cause == Cause::NoMemory {
             self.diagnostics.gap(message);
         } else {

@@ -87,13 +87,16 @@ impl Plan<'_> {
         let mut storage = vec![0; Memo::HOST_WORDS];
         let mut worker = Worker::new(self.images, &mut storage, view);
         for segment in segments {
-            let Some(run_up) = self.run_up(segment.start, segment.len().max(TEXT_SEGMENT) * 4) else {
+            let Some(run_up) = self.run_up(segment.start, segment.len().max(TEXT_SEGMENT) * 4)
+            else {
                 send(Message::Start(None))?;
                 continue;
             };
             let mut decoder = self.decoder_at(run_up..segment.start, &mut worker);
             send(Message::Start(Some(Box::new(decoder.clone()))))?;
-            worker.feed(&mut decoder, &self.trace[segment], &mut |output| send(Message::Output(output)))?;
+            worker.feed(&mut decoder, &self.trace[segment], &mut |output| {
+                send(Message::Output(output))
+            })?;
             send(Message::Output(worker.take()))?;
             send(Message::End(Box::new(decoder)))?;
         }

@@ -61,7 +61,9 @@ pub fn decode_pt<V: View>(
     worker.sink.view.finish();
     deliver(worker.take())?;
     // A shard may rightly lie wholly before the first PSB.
-    losses.finish(bytes, packets.max((shard != Shard::ALL).into())).map(|totals| Totals { packets, ..totals })
+    losses
+        .finish(bytes, packets.max((shard != Shard::ALL).into()))
+        .map(|totals| Totals { packets, ..totals })
 }
 
 /// What a stretch of trace gave.

@@ -125,7 +125,10 @@ impl FlowFlags {
     /// Adds these settings to `config`.
     pub fn apply(&self, config: &mut Config) -> Result<()> {
         let most = config.filters.len();
-        ensure!(self.filter.len() <= most, Usage(format!("a processor has at most {most} filters")));
+        ensure!(
+            self.filter.len() <= most,
+            Usage(format!("a processor has at most {most} filters"))
+        );
         for (slot, range) in config.filters.iter_mut().zip(&self.filter) {
             let needs_end = || Usage("--filter needs both ends: FROM-TO".into());
             *slot = Some(Filter::trace(range.from, range.to.ok_or_else(needs_end)?));
@@ -197,7 +200,11 @@ impl FromStr for Range {
         let (from, to) = text.split_once('-').unwrap_or((text, ""));
         let from = number::<u64, { u64::MAX }>(from)?;
         let to = (!to.is_empty()).then(|| number::<u64, { u64::MAX }>(to)).transpose()?;
-        if to.is_some_and(|to| to < from) { Err("it ends before it starts".into()) } else { Ok(Self { from, to }) }
+        if to.is_some_and(|to| to < from) {
+            Err("it ends before it starts".into())
+        } else {
+            Ok(Self { from, to })
+        }
     }
 }
 
@@ -214,7 +221,8 @@ impl Shard {
 
     /// This shard's share of `length` items.
     pub fn of(self, length: usize) -> std::ops::Range<usize> {
-        let cut = |index: u32| (length as u128 * u128::from(index) / u128::from(self.count)) as usize;
+        let cut =
+            |index: u32| (length as u128 * u128::from(index) / u128::from(self.count)) as usize;
         cut(self.index - 1)..cut(self.index)
     }
 }

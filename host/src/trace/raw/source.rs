@@ -57,8 +57,10 @@ impl Source {
         }
         let file = (!is_stdin).then(|| File::open(path)).transpose();
         let file = file.with_context(|| format!("cannot open {name}"))?;
-        let is_regular = |file: &&File| file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
-        let mapped = file.as_ref().filter(is_regular).and_then(|it| MappedFile::new(it, &name).ok());
+        let is_regular =
+            |file: &&File| file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+        let mapped =
+            file.as_ref().filter(is_regular).and_then(|it| MappedFile::new(it, &name).ok());
         let mut stream: Box<dyn Read> = file.map_or(Box::new(io::stdin()), |file| Box::new(file));
 
         let mut start = Vec::new();
@@ -66,15 +68,22 @@ impl Source {
         sniffed.with_context(|| format!("cannot read {name}"))?;
         ensure!(!start.is_empty(), "{name} is empty\n  check the command that wrote it");
         refuse_other_formats(&start, &name)?;
-        let (is_recording, is_text, is_hex) = (is_recording(&start), hex::is_text(&start), hex::is_hex(&start));
+        let (is_recording, is_text, is_hex) =
+            (is_recording(&start), hex::is_text(&start), hex::is_hex(&start));
         let mut stream: Box<dyn Read> = Box::new(Cursor::new(start).chain(stream));
         if is_recording {
-            return if mapped.is_some() { Ok(Opened::Recording(path.into(), None)) } else { spool(stream, &name) };
+            return if mapped.is_some() {
+                Ok(Opened::Recording(path.into(), None))
+            } else {
+                spool(stream, &name)
+            };
         }
         // Text before a binary trace is only junk.
-        let is_hex = is_hex && mapped.as_ref().is_none_or(|bytes| ptdec_pt::find_psb(bytes).is_none());
+        let is_hex =
+            is_hex && mapped.as_ref().is_none_or(|bytes| ptdec_pt::find_psb(bytes).is_none());
         if is_hex {
-            diagnostics.note(format_args!("{name} is hex text; offsets count the bytes that it spells"));
+            diagnostics
+                .note(format_args!("{name} is hex text; offsets count the bytes that it spells"));
             stream = Box::new(HexReader::new(BufReader::new(stream)));
         }
         let Range { from, to } = range.unwrap_or_default();
@@ -82,7 +91,10 @@ impl Source {
             Some(bytes) => {
                 let length = bytes.len() as u64;
                 ensure!(from < length, "{name} has {length} bytes, so none at offset {from:#x}");
-                Content::Mapped(bytes, from as usize..to.map_or(length, |to| to.min(length)) as usize)
+                Content::Mapped(
+                    bytes,
+                    from as usize..to.map_or(length, |to| to.min(length)) as usize,
+                )
             }
             None => {
                 let skipped = io::copy(&mut stream.by_ref().take(from), &mut io::sink());
@@ -94,7 +106,13 @@ impl Source {
             Content::Mapped(bytes, part) => part.end < bytes.len(),
             _ => to.is_some(),
         };
-        Ok(Opened::Raw(Self { name, offset: from, is_clipped, is_text: is_text && !is_hex, content }))
+        Ok(Opened::Raw(Self {
+            name,
+            offset: from,
+            is_clipped,
+            is_text: is_text && !is_hex,
+            content,
+        }))
     }
 
     /// A dump that is part of the program.
@@ -154,7 +172,8 @@ impl Source {
 
 fn is_recording(start: &[u8]) -> bool {
     let is_archive = start.get(257..262) == Some(b"ustar");
-    is_archive || [b"PERFILE2", b"2ELIFREP", b"PERFFILE"].iter().any(|magic| start.starts_with(*magic))
+    is_archive
+        || [b"PERFILE2", b"2ELIFREP", b"PERFFILE"].iter().any(|magic| start.starts_with(*magic))
 }
 
 fn refuse_other_formats(start: &[u8], name: &str) -> Result<()> {
@@ -165,13 +184,16 @@ fn refuse_other_formats(start: &[u8], name: &str) -> Result<()> {
     let packers: [(&[u8], &str); _] =
         [(b"\x1f\x8b\x08", "gzip"), (b"\x28\xb5\x2f\xfd", "zstd"), (b"\xfd7zXZ\0", "xz")];
     match packers.iter().find(|(magic, _)| start.starts_with(magic)) {
-        Some((_, tool)) => bail!("{name} is compressed\n  pipe it through `{tool} -dc`, and give - as the file"),
+        Some((_, tool)) => {
+            bail!("{name} is compressed\n  pipe it through `{tool} -dc`, and give - as the file")
+        }
         None => Ok(()),
     }
 }
 
 fn spool(mut stream: impl Read, name: &str) -> Result<Opened> {
-    let failed = || format!("cannot copy {name} to a temporary file; set TMPDIR to a folder with room");
+    let failed =
+        || format!("cannot copy {name} to a temporary file; set TMPDIR to a folder with room");
     let mut file = tempfile::NamedTempFile::new().with_context(failed)?;
     io::copy(&mut stream, &mut file).with_context(failed)?;
     let path = file.into_temp_path();

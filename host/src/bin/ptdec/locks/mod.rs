@@ -1,12 +1,63 @@
 //! The subcommands about lock waits.
 
+mod contention;
+#[cfg(target_os = "linux")]
+mod record;
+mod report;
+mod trace;
+
+use anyhow::{Context as _, Result};
+use ptdec::analysis::locks::{Collector, Locks};
+use ptdec::sample::{Input, Recording};
+
 use crate::{Context, Outcome};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Show who waited for which lock, for how long, and who held it
+    #[command(subcommand)]
+    Lock(Box<Lock>),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Lock {
+    /// Record the waits for kernel and user locks
+    #[cfg(target_os = "linux")]
+    Record(record::Arguments),
+    /// Sum up a recording's waits by lock, call site or thread
+    Report(report::Arguments),
+    /// Print a recording's lock events in order
+    #[command(visible_alias = "script")]
+    Trace(trace::Arguments),
+    /// Record and report in one step
+    Contention(contention::Arguments),
+}
 
 impl Command {
-    pub fn run(self, _context: &Context) -> Outcome {
-        match self {}
+    pub fn run(self, context: &Context) -> Outcome {
+        let Self::Lock(command) = self;
+        match *command {
+            #[cfg(target_os = "linux")]
+            Lock::Record(arguments) => record::run(arguments, context),
+            Lock::Report(arguments) => report::run(&arguments, context),
+            Lock::Trace(arguments) => trace::run(&arguments, context),
+            Lock::Contention(arguments) => contention::run(arguments, context),
+        }
     }
+}
+
+/// Replays the recording, and tells the user what could not be used.
+fn collect(input: &Input, keeps_steps: bool, context: &Context) -> Result<Locks> {
+    let recording = Recording::open(input, &context.diagnostics)?;
+    let mut collector = Collector::new(recording.events()).with_context(|| {
+        let name = &recording.header().name;
+        format!("{name} has no lock or futex events\n  record them with `ptdec lock record`")
+    })?;
+    if keeps_steps {
+        collector.keep_steps();
+    }
+    let replayed = recording.replay(&context.diagnostics, &mut collector)?;
+    let locks = collector.finish(&replayed.machine);
+    locks.losses.report(&context.diagnostics);
+    Ok(locks)
 }

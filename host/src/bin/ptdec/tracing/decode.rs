@@ -55,7 +55,8 @@ pub enum Show {
 impl Decode {
     pub fn run(self, context: &Context) -> Result<()> {
         let trace = self.open(context)?;
-        if self.dump.has_unknown_cpu() && (self.show, context.format) == (Show::Insns, Format::Json) {
+        if self.dump.has_unknown_cpu() && (self.show, context.format) == (Show::Insns, Format::Json)
+        {
             stdout().write_all(&trace::unknown_cpu())?;
         }
         let work = Work { jobs: self.jobs.count(), shard: self.shard.unwrap_or(Shard::ALL) };
@@ -115,7 +116,11 @@ impl Showing<'_> {
         Ok(trace::write_edges(&mut stdout(), *format, &edges)?)
     }
 
-    fn print<V: View<Part = Vec<u8>>>(&mut self, heading: &str, new: fn(Format) -> V) -> Result<()> {
+    fn print<V: View<Part = Vec<u8>>>(
+        &mut self,
+        heading: &str,
+        new: fn(Format) -> V,
+    ) -> Result<()> {
         let Context { format, diagnostics } = self.context;
         if *format == Format::Csv {
             writeln!(stdout(), "{heading}")?;

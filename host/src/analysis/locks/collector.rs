@@ -1,0 +1,215 @@
+//! The sink that takes a recording's lock events.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use anyhow::Result;
+use ptdec_core::perf::{Body, Misc, SampleFormat};
+use rustc_hash::FxHashMap;
+
+use super::contention::Contention;
+use super::events::{Layout, Message, SLEEPING_AT_START};
+use super::futex::Futexes;
+use super::ledger::{Ledger, Moment, Open};
+use super::lockdep::Lockdep;
+use super::losses::Blackouts;
+use super::{Blocked, Locks, Party, Thread, blame, naming};
+use crate::machine::{self, Machine};
+use crate::sample::{Event, Sample, Sideband, Sink};
+
+/// Gathers waits from a replay.
+#[derive(Default)]
+pub struct Collector {
+    /// By [`Event::index`].
+    layouts: Vec<Option<Layout>>,
+    ledger: Ledger,
+    contention: Contention,
+    lockdep: Lockdep,
+    futexes: Futexes,
+    blackouts: Blackouts,
+    threads: Vec<machine::Thread>,
+    /// By process and thread, or for an idle thread by processor.
+    numbers: FxHashMap<(i32, i32), u32>,
+    /// When each thread exited, if it has.
+    exits: FxHashMap<u32, u64>,
+    /// From the first record to the last.
+    span: Range<u64>,
+}
+
+impl Collector {
+    /// `None` if none of `events` is about locks.
+    pub fn new(events: &[Event]) -> Option<Self> {
+        let mut layouts: Vec<_> = events.iter().map(Layout::of).collect();
+        let has = |test: fn(&Layout) -> bool| layouts.iter().flatten().any(test);
+        let mut lockdep = Lockdep::default();
+        lockdep.has_acquired_event = has(|layout| matches!(layout, Layout::Acquired(_)));
+        // The two kernel sources tell of the same waits, and lockdep tells more.
+        if lockdep.has_acquired_event && has(|layout| matches!(layout, Layout::Contended { .. })) {
+            use Layout::{Begin, ContendedRelease, End};
+            for layout in &mut layouts {
+                layout.take_if(|layout| {
+                    matches!(layout, Begin { .. } | End(_) | ContendedRelease(_))
+                });
+            }
+        }
+        layouts.iter().any(Option::is_some).then(|| Self { layouts, lockdep, ..Self::default() })
+    }
+
+    /// Makes it fill [`Locks::steps`] too.
+    pub fn keep_steps(&mut self) {
+        self.ledger.steps = Some(Vec::new());
+    }
+
+    /// Whether it uses the samples of `event`.
+    pub fn takes(&self, event: &Event) -> bool {
+        self.layouts.get(event.index).is_some_and(Option::is_some)
+    }
+
+    #[inline]
+    fn thread(&mut self, sample: &Sample<'_>) -> u32 {
+        let thread = sample.scope.thread;
+        let key = (if thread.tid == 0 { sample.fields.cpu as i32 } else { thread.pid }, thread.tid);
+        let number = *self.numbers.entry(key).or_insert_with(|| {
+            self.threads.push(thread);
+            self.threads.len() as u32 - 1
+        });
+        self.threads[number as usize] = thread;
+        number
+    }
+
+    /// Ends the replay, which left `machine`.
+    pub fn finish(mut self, machine: &Machine) -> Locks {
+        let mut ledger = std::mem::take(&mut self.ledger);
+        std::mem::take(&mut self.contention).finish(&mut ledger);
+        let uses = std::mem::take(&mut self.lockdep).finish(&mut ledger);
+        self.futexes.finish(&mut ledger);
+        self.blackouts.close();
+        let seen = ledger.waits.len();
+        ledger.waits.retain(|wait| !self.blackouts.overlap(wait.start, wait.end()));
+        ledger.losses.across_losses = (seen - ledger.waits.len()) as u64;
+        let blocked = self.blocked(&mut ledger);
+        let Ledger { locks: drafts, mut stacks, waits, releases, steps, mut losses, .. } = ledger;
+        let callers: Vec<_> = (0..stacks.len() as u32).map(|stack| stacks.caller(stack)).collect();
+        let lacks_caller = |party: Party| {
+            !callers[party.site as usize].is_found && !drafts[party.lock as usize].kind.is_idle()
+        };
+        let parties_seen = waits.iter().map(|wait| wait.party);
+        let parties_seen = parties_seen.chain(releases.iter().map(|release| release.party));
+        losses.without_caller = parties_seen.filter(|&party| lacks_caller(party)).count() as u64;
+        let thread = |&machine::Thread { pid, tid, comm }: &_| Thread {
+            pid,
+            tid,
+            comm: machine.comm(comm).to_owned(),
+        };
+        let (threads, sites) = (self.threads.iter().map(thread).collect(), stacks.sites.list);
+        let steps = steps.unwrap_or_default();
+        let mut locks = Locks {
+            locks: Vec::new(),
+            sites,
+            threads,
+            waits,
+            releases,
+            uses,
+            blocked,
+            steps,
+            losses,
+        };
+        let representatives = self.futexes.representatives(drafts.len());
+        for party in parties(&mut locks) {
+            party.site = callers[party.site as usize].site;
+            party.lock = representatives[party.lock as usize];
+        }
+        blame::link(&mut locks.waits, &mut locks.releases, drafts.len());
+        locks.locks = naming::name_all(drafts, &locks);
+        blame::find_pools(&mut locks, &self.futexes.naps);
+        locks
+    }
+
+    fn blocked(&self, ledger: &mut Ledger) -> Vec<Blocked> {
+        let mut all = Vec::new();
+        for (open @ Open { party, start }, signalled) in std::mem::take(&mut ledger.unended) {
+            // Not even a killed thread exits without first ending its wait.
+            if signalled.is_none() && self.exits.get(&party.thread).is_some_and(|&at| at > start) {
+                ledger.abandon(open);
+                continue;
+            }
+            let start = Some(start).filter(|&start| start != SLEEPING_AT_START);
+            let (from, to) = (start.unwrap_or(self.span.start), signalled.unwrap_or(self.span.end));
+            let is_certain = !self.blackouts.overlap(from, signalled.unwrap_or(u64::MAX));
+            let (duration, stack) = (to.saturating_sub(from), ledger.stacks.frames(party.site));
+            all.push(Blocked { party, start, duration, stack, is_certain });
+        }
+        all.sort_by_key(|blocked| (Reverse(blocked.duration), blocked.party.thread));
+        all
+    }
+
+    #[inline]
+    fn see(&mut self, time: u64) {
+        if time > SLEEPING_AT_START {
+            let start = if self.span.start == 0 { time } else { self.span.start };
+            self.span = start..self.span.end.max(time);
+        }
+    }
+}
+
+fn parties(locks: &mut Locks) -> impl Iterator<Item = &mut Party> {
+    (locks.waits.iter_mut().map(|wait| &mut wait.party))
+        .chain(locks.releases.iter_mut().map(|release| &mut release.party))
+        .chain(locks.uses.iter_mut().map(|usage| &mut usage.party))
+        .chain(locks.blocked.iter_mut().map(|blocked| &mut blocked.party))
+        .chain(locks.steps.iter_mut().map(|step| &mut step.party))
+}
+
+impl Sink for Collector {
+    #[inline]
+    fn sample(&mut self, sample: &Sample<'_>) -> Result<()> {
+        let Some(Some(layout)) = self.layouts.get(sample.event.index) else { return Ok(()) };
+        let (Some(message), Some(time)) = (layout.read(sample.fields.raw), sample.time()) else {
+            self.ledger.losses.unreadable += 1;
+            return Ok(());
+        };
+        self.see(time);
+        if time != SLEEPING_AT_START {
+            self.blackouts.see(sample.fields.cpu, time);
+        }
+        let (now, ledger) =
+            (Moment { sample, time, thread: self.thread(sample) }, &mut self.ledger);
+        match message {
+            Message::Acquire { address, name, is_try, is_read } => {
+                self.lockdep.acquire(ledger, now, (address, name), (is_try, is_read));
+            }
+            Message::Contended(address, name) => self.lockdep.contended(ledger, now, address, name),
+            Message::Acquired(address) => self.lockdep.acquired(ledger, now, address),
+            Message::Release(address) => self.lockdep.release(ledger, now, address),
+            Message::Begin { address, flags } => self.contention.begin(ledger, now, address, flags),
+            Message::End(address) => self.contention.end(ledger, now, address),
+            Message::ContendedRelease(address) => self.contention.release(ledger, now, address),
+            Message::Enter(call) => self.futexes.enter(ledger, now, call),
+            Message::Exit { result } => self.futexes.exit(ledger, now, result),
+        }
+        Ok(())
+    }
+
+    fn sideband(&mut self, record: &Sideband<'_>) -> Result<()> {
+        let time = record.scope.time;
+        self.see(time.unwrap_or(0));
+        let is_exec = record.stored.record.header().misc.contains(Misc::COMM_EXEC);
+        match record.body {
+            Body::Lost(lost) => {
+                let losses = &mut self.ledger.losses;
+                losses.lost_records = losses.lost_records.saturating_add(lost.count);
+                let cpu = if record.event.has(SampleFormat::CPU) { record.id.cpu } else { 0 };
+                self.blackouts.lose(cpu, time);
+                self.lockdep.forget_holds();
+            }
+            Body::Comm(task, _) if is_exec => self.futexes.forget_process(task.pid),
+            Body::Fork(fork) if fork.pid == fork.tid => self.futexes.forget_process(fork.pid),
+            Body::Exit(exit) => {
+                let thread = self.numbers.get(&(exit.pid, exit.tid));
+                self.exits.extend(thread.map(|&thread| (thread, exit.time)));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

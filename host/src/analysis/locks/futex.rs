@@ -1,0 +1,259 @@
+//! Turns futex calls into waits for user locks, and releases of them.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::events::Call;
+use super::ledger::{Draft, Ledger, Moment, Open, entry};
+use super::library::{Primitive, Word};
+use super::naming::Label;
+use super::{Kind, Party, Source};
+
+const PRIVATE: u32 = 128;
+const REALTIME_CLOCK: u32 = 256;
+const WAIT: u32 = 0;
+const WAIT_BITSET: u32 = 9;
+const WAIT_REQUEUE_PI: u32 = 11;
+/// LOCK_PI and LOCK_PI2.
+const LOCKS: [u32; 2] = [6, 13];
+/// WAKE, REQUEUE, CMP_REQUEUE, WAKE_OP, UNLOCK_PI, WAKE_BITSET and CMP_REQUEUE_PI.
+const WAKES: [u32; 7] = [1, 3, 4, 5, 7, 10, 12];
+/// What nearly every futex mutex holds while it is locked and has waiters.
+const CONTENDED: u32 = 2;
+
+const TIMED_OUT: i64 = -110;
+/// EINTR, and the kernel's own codes for a call that is to be restarted after a signal.
+const INTERRUPTED: [i64; 5] = [-4, -512, -513, -514, -516];
+/// A thread that sleeps again this soon, on the same word and from the same stack, has not run
+/// its caller's code in between.
+const RETRY_NS: u64 = 50_000;
+
+/// A word in one address space; space 0 has those that processes may share.
+type Place = (u32, u64);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Identity {
+    At(Place, Kind),
+    /// A lock whose address never reaches the kernel, by space and call site.
+    TakenFrom(u32, u32, Kind),
+}
+
+#[derive(Clone, Copy)]
+struct Sleep {
+    open: Open,
+    place: Place,
+}
+
+#[derive(Clone, Copy, Default)]
+enum State {
+    #[default]
+    Unseen,
+    Running,
+    /// In a call that does not sleep. Its exit may have been filtered out.
+    Calling,
+    Asleep(Sleep),
+    /// Its next call will show whether the wait is over.
+    Woken {
+        sleep: Sleep,
+        end: u64,
+        result: i64,
+    },
+}
+
+#[derive(Default)]
+pub struct Futexes {
+    spaces: FxHashMap<i32, u32>,
+    spaces_made: u32,
+    locks: FxHashMap<Identity, u32>,
+    /// The lock that each word last stood for, and how many threads sleep on the word.
+    words: FxHashMap<Place, (u32, u32)>,
+    threads: Vec<State>,
+    /// How often a releasing site, in a space, woke a waiter for a lock without an address.
+    wakers: FxHashMap<(u32, (u32, u32)), u64>,
+    /// By lock and time of release: when the releasing thread had been idle just before.
+    pub naps: FxHashMap<(u32, u64), Range<u64>>,
+}
+
+impl Futexes {
+    /// The process has a new address space.
+    pub fn forget_process(&mut self, pid: i32) {
+        self.spaces.remove(&pid);
+    }
+
+    fn space(&mut self, now: Moment<'_>) -> u32 {
+        *self.spaces.entry(now.sample.scope.thread.pid).or_insert_with(|| {
+            self.spaces_made += 1;
+            self.spaces_made
+        })
+    }
+
+    pub fn enter(&mut self, ledger: &mut Ledger, now: Moment<'_>, call: Call) {
+        let space = if call.operation & PRIVATE == 0 { 0 } else { self.space(now) };
+        let (place, command) = ((space, call.address), command(call));
+        let before = std::mem::replace(entry(&mut self.threads, now.thread), State::Calling);
+        if [WAIT, WAIT_BITSET, WAIT_REQUEUE_PI].contains(&command) || LOCKS.contains(&command) {
+            let mut sleep = self.sleep(ledger, now, call, place);
+            match before {
+                State::Woken { sleep: earlier, end, result }
+                    if is_retry(ledger, (earlier, end, result), sleep) =>
+                {
+                    sleep.open.start = earlier.open.start;
+                }
+                _ => self.settle(ledger, before),
+            }
+            self.threads[now.thread as usize] = State::Asleep(sleep);
+        } else {
+            self.settle(ledger, before);
+            if WAKES.contains(&command) {
+                self.wake(ledger, now, place, before);
+            }
+        }
+    }
+
+    pub fn exit(&mut self, ledger: &mut Ledger, now: Moment<'_>, result: i64) {
+        let before = std::mem::replace(entry(&mut self.threads, now.thread), State::Running);
+        match before {
+            State::Calling => {}
+            State::Asleep(sleep) => {
+                self.leave(sleep.place);
+                ledger.resume(sleep.open, now.time);
+                self.threads[now.thread as usize] = State::Woken { sleep, end: now.time, result };
+            }
+            _ => {
+                self.settle(ledger, before);
+                ledger.stray_end(matches!(before, State::Unseen));
+            }
+        }
+    }
+
+    fn leave(&mut self, place: Place) {
+        self.words.entry(place).and_modify(|(_, sleepers)| *sleepers -= 1);
+    }
+
+    /// The thread has gone on from `state`.
+    fn settle(&mut self, ledger: &mut Ledger, state: State) {
+        match state {
+            State::Woken { sleep, end, .. } => ledger.count(sleep.open, end),
+            State::Asleep(sleep) => {
+                self.leave(sleep.place);
+                ledger.abandon(sleep.open);
+            }
+            _ => {}
+        }
+    }
+
+    fn sleep(&mut self, ledger: &mut Ledger, now: Moment<'_>, call: Call, place: Place) -> Sleep {
+        let stack = ledger.stacks.in_program(now.sample, false);
+        let caller = ledger.stacks.caller(stack);
+        let Primitive { kind, word } = caller.primitive.unwrap_or_else(|| guess(call));
+        let address = word.lock_address(call.address, call.value);
+        let identity = match address {
+            Some(address) => Identity::At((place.0, address), kind),
+            None => Identity::TakenFrom(place.0, caller.site, kind),
+        };
+        let lock = *self.locks.entry(identity).or_insert_with(|| {
+            let scope = &now.sample.scope;
+            let label = address.map_or(Label::None, |address| Label::in_program(scope, address));
+            let pid = Some(scope.thread.pid);
+            ledger.add_lock(Draft { label, kind, source: Source::Futex, address, pid })
+        });
+        let word = self.words.entry(place).or_default();
+        *word = (lock, word.1 + 1);
+        Sleep {
+            open: ledger.begin(Party { lock, site: stack, thread: now.thread }, now.time),
+            place,
+        }
+    }
+
+    fn wake(&mut self, ledger: &mut Ledger, now: Moment<'_>, place: Place, before: State) {
+        let Some(&(lock, sleepers)) = self.words.get(&place) else { return };
+        let Draft { address, kind, .. } = ledger.locks[lock as usize];
+        if !ledger.wants_release(lock) || (address.is_none() && sleepers == 0) {
+            return;
+        }
+        let stack = ledger.stacks.in_program(now.sample, true);
+        ledger.release(Party { lock, site: stack, thread: now.thread }, now.time);
+        if kind.is_idle() {
+            return;
+        }
+        if address.is_none() {
+            let site = ledger.stacks.caller(stack).site;
+            *self.wakers.entry((lock, (place.0, site))).or_default() += 1;
+        }
+        if let State::Woken { sleep: Sleep { open, .. }, end, .. } = before
+            && matches!(ledger.locks[open.party.lock as usize].kind, Kind::Park | Kind::Condition)
+            && ledger.stacks.share_function(open.party.site, stack)
+        {
+            self.naps.insert((lock, now.time), open.start..end);
+        }
+    }
+
+    pub fn finish(&mut self, ledger: &mut Ledger) {
+        for state in std::mem::take(&mut self.threads) {
+            match state {
+                State::Asleep(sleep) => ledger.unended.push((sleep.open, None)),
+                // The signal that kills a deadlocked thread first gets it out of its call.
+                State::Woken { sleep, end, result } if INTERRUPTED.contains(&result) => {
+                    ledger.unended.push((sleep.open, Some(end)));
+                }
+                _ => self.settle(ledger, state),
+            }
+        }
+        // A counter passes through the value that a mutex always has.
+        for (identity, &lock) in &self.locks {
+            if let Identity::At(place, Kind::Futex) = *identity
+                && self.locks.contains_key(&Identity::At(place, Kind::Other))
+            {
+                ledger.locks[lock as usize].kind = Kind::Other;
+            }
+        }
+    }
+
+    /// For each of `count` locks, the one that stands for it. Call sites that the same site wakes
+    /// wait for the same lock.
+    pub fn representatives(&self, count: usize) -> Vec<u32> {
+        let mut wakes = vec![0; count];
+        self.wakers.iter().for_each(|(&(lock, _), times)| wakes[lock as usize] += times);
+        // A wake that comes late can find the thread asleep for another lock, but only rarely.
+        let usual = self.wakers.iter().filter(|(key, times)| **times * 10 > wakes[key.0 as usize]);
+        let mut parents: Vec<u32> = (0..count as u32).collect();
+        let root = |parents: &[u32], mut lock: u32| {
+            while parents[lock as usize] != lock {
+                lock = parents[lock as usize];
+            }
+            lock
+        };
+        let mut first_woken = FxHashMap::default();
+        for (&(lock, waker), _) in usual {
+            let other = *first_woken.entry(waker).or_insert(lock);
+            let (one, other) = (root(&parents, lock), root(&parents, other));
+            parents[one.max(other) as usize] = one.min(other);
+        }
+        (0..count as u32).map(|lock| root(&parents, lock)).collect()
+    }
+}
+
+fn command(call: Call) -> u32 {
+    call.operation & !(PRIVATE | REALTIME_CLOCK)
+}
+
+/// What the arguments alone suggest, where the stack shows no known library.
+fn guess(call: Call) -> Primitive {
+    let kind = match command(call) {
+        command if LOCKS.contains(&command) => Kind::Mutex,
+        WAIT | WAIT_BITSET if call.value == CONTENDED => Kind::Futex,
+        _ => Kind::Other,
+    };
+    Primitive { kind, word: Word::First }
+}
+
+/// Whether `next` goes on with an earlier sleep. A thread that has slept for a mutex always wakes
+/// its word when it unlocks it, so two sleeps in a row are one wait.
+fn is_retry(ledger: &Ledger, (earlier, end, result): (Sleep, u64, i64), next: Sleep) -> bool {
+    let lock = &ledger.locks[next.open.party.lock as usize];
+    let is_mutex = matches!(lock.kind, Kind::Mutex | Kind::Futex) && lock.address.is_some();
+    (earlier.place, earlier.open.party) == (next.place, next.open.party)
+        && next.open.start.saturating_sub(end) < RETRY_NS
+        && (INTERRUPTED.contains(&result) || (is_mutex && result != TIMED_OUT))
+}

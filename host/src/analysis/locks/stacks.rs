@@ -1,0 +1,155 @@
+//! Numbers the stacks of samples, so that each is looked into only once.
+
+use std::sync::Arc;
+
+use ptdec_core::perf::CpuMode;
+use rustc_hash::FxHashMap;
+
+use super::Site;
+use super::sites::{Caller, Sites, Spot};
+use crate::image::unwind::{Snapshot, Unwinder};
+use crate::sample::Sample;
+
+/// In a call chain, the values from here up say whose frames follow.
+const FIRST_MARKER: u64 = 4095u64.wrapping_neg();
+const USER_MARKER: u64 = 512u64.wrapping_neg();
+const ABI_32: u64 = 1;
+const MOST_FRAMES: usize = 127;
+/// How many unwound stacks are remembered for one sampled instruction.
+const MOST_SHAPES: usize = 32;
+
+struct Stack {
+    spots: Vec<Spot>,
+    is_release: bool,
+    caller: Option<Caller>,
+}
+
+/// Where a stack's return addresses lay in the copy that it was unwound from.
+struct Shape {
+    stack: u32,
+    slots: Vec<(usize, [u8; 8])>,
+}
+
+#[derive(Default)]
+pub struct Stacks {
+    stacks: Vec<Stack>,
+    /// By the version of the maps, the role and the addresses.
+    numbers: FxHashMap<Box<[u64]>, u32>,
+    /// By the version of the maps, the role and the sampled instruction.
+    shapes: FxHashMap<(u64, bool, u64), Vec<Shape>>,
+    key: Vec<u64>,
+    unwinder: Unwinder,
+    pub sites: Sites,
+}
+
+impl Stacks {
+    /// The kernel's part of the sample's stack.
+    #[inline]
+    pub fn in_kernel(&mut self, sample: &Sample<'_>) -> u32 {
+        let kernel = sample.scope.machine.kernel();
+        self.key.clear();
+        self.key.extend([kernel.version(), u64::MAX]);
+        let chain = sample.fields.call_chain.iter().take_while(|&word| word != USER_MARKER);
+        self.key.extend(chain.filter(|&word| word < FIRST_MARKER));
+        if self.key.len() == 2 && sample.fields.ip != 0 {
+            self.key.push(sample.fields.ip);
+        }
+        match self.numbers.get(&self.key[..]) {
+            Some(&number) => number,
+            None => self.add(sample, CpuMode::Kernel, false),
+        }
+    }
+
+    /// The program's part. Unwinding is skipped if the copied stack looks like an earlier one.
+    pub fn in_program(&mut self, sample: &Sample<'_>, is_release: bool) -> u32 {
+        let (copy, version) = (sample.fields.user_stack, sample.scope.user.version());
+        let place = (version, is_release, sample.fields.ip);
+        let holds = |&(at, word): &(usize, [u8; 8])| copy.get(at..at + 8) == Some(&word[..]);
+        let mut shapes = self.shapes.get(&place).into_iter().flatten();
+        if let Some(shape) = shapes.find(|shape| shape.slots.iter().all(holds)) {
+            return shape.stack;
+        }
+        self.key.clear();
+        self.key.extend([version, is_release.into()]);
+        self.add_user_addresses(sample);
+        let known = self.numbers.get(&self.key[..]).copied();
+        let stack = known.unwrap_or_else(|| self.add(sample, CpuMode::User, is_release));
+        if self.key.get(2) == Some(&sample.fields.ip)
+            && let Some(slots) = slots(copy, &self.key[3..])
+        {
+            let shapes = self.shapes.entry(place).or_default();
+            shapes.truncate(MOST_SHAPES - 1);
+            shapes.insert(0, Shape { stack, slots });
+        }
+        stack
+    }
+
+    /// Appends the sampled instruction and the return addresses to the key. A copied stack is
+    /// meant to reach only the caller, so where it ends is no shortfall of the recording.
+    fn add_user_addresses(&mut self, sample: &Sample<'_>) {
+        let (fields, scope) = (sample.fields, &sample.scope);
+        let chain = fields.call_chain.iter().skip_while(|&word| word != USER_MARKER).skip(1);
+        self.key.extend(chain);
+        let (registers, architecture) = (&fields.user_registers, scope.machine.architecture());
+        let register = |number: u8| registers.get(number.into());
+        let snapshot =
+            Snapshot::new(architecture, registers.abi == ABI_32, register, fields.user_stack);
+        if let Some(snapshot) = snapshot.filter(|_| self.key.len() == 2) {
+            let locate = |address| {
+                let location = scope.locate(CpuMode::User, address);
+                Some((&**location.image()?, location.offset))
+            };
+            self.unwinder.unwind(snapshot, locate, MOST_FRAMES, &mut self.key);
+            // The unwinder gives each return address less one.
+            self.key.iter_mut().skip(3).for_each(|address| *address = address.wrapping_add(1));
+        }
+        if self.key.len() == 2 && sample.mode() == CpuMode::User {
+            self.key.push(fields.ip);
+        }
+    }
+
+    #[cold]
+    fn add(&mut self, sample: &Sample<'_>, mode: CpuMode, is_release: bool) -> u32 {
+        let spot = |(index, &address): (usize, &u64)| {
+            let back = u64::from(index > 0);
+            let found = sample.scope.locate(mode, address.wrapping_sub(back));
+            Spot { address, dso: found.dso.map(Arc::clone), offset: found.offset, back }
+        };
+        let spots = self.key[2..].iter().enumerate().map(spot).collect();
+        let number = self.stacks.len() as u32;
+        self.stacks.push(Stack { spots, is_release, caller: None });
+        self.numbers.insert(self.key[..].into(), number);
+        number
+    }
+
+    /// The first frame outside the locking code.
+    #[inline]
+    pub fn caller(&mut self, stack: u32) -> Caller {
+        let Stack { spots, is_release, caller } = &mut self.stacks[stack as usize];
+        *caller.get_or_insert_with(|| self.sites.caller(spots, *is_release))
+    }
+
+    /// Whether two stacks call the locking code from one function.
+    pub fn share_function(&mut self, one: u32, other: u32) -> bool {
+        let (one, other) = (self.caller(one).site, self.caller(other).site);
+        self.sites.list[one as usize].is_in_function_of(&self.sites.list[other as usize])
+    }
+
+    /// All its frames, inlined ones too.
+    pub fn frames(&self, stack: u32) -> Vec<Site> {
+        self.stacks[stack as usize].spots.iter().flat_map(Spot::sites).collect()
+    }
+
+    pub fn len(&self) -> usize {
+        self.stacks.len()
+    }
+}
+
+/// Every place in `copy` that holds one of `returns`, stale or not; `None` if one is nowhere.
+fn slots(copy: &[u8], returns: &[u64]) -> Option<Vec<(usize, [u8; 8])>> {
+    let words = copy.as_chunks::<8>().0.iter().enumerate();
+    let holders = words.filter(|(_, word)| returns.contains(&u64::from_le_bytes(**word)));
+    let slots: Vec<_> = holders.map(|(index, word)| (8 * index, *word)).collect();
+    let is_held = |address: &u64| slots.iter().any(|slot| slot.1 == address.to_le_bytes());
+    (!returns.is_empty() && returns.iter().all(is_held)).then_some(slots)
+}

@@ -1,0 +1,29 @@
+//! `ptdec lock contention`.
+
+use ptdec::output::locks::Layout;
+
+use super::report;
+use crate::{Context, Outcome};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    #[command(flatten)]
+    report: report::Arguments,
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    live: super::record::Live,
+}
+
+/// Without anything to record, it reads a recording, as perf does.
+pub fn run(arguments: Arguments, context: &Context) -> Outcome {
+    #[cfg(target_os = "linux")]
+    if arguments.live.has_target() {
+        let mut report = arguments.report;
+        return arguments.live.record_then(context, |path| {
+            report.input.input = Some(path);
+            report::show(&report, Layout::Contention, context)
+        });
+    }
+    report::show(&arguments.report, Layout::Contention, context)
+}

@@ -1,0 +1,129 @@
+//! `ptdec lock record`, and the recording half of `ptdec lock contention`.
+
+use std::ffi::OsString;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use ptdec::perfdata::write::Destination;
+use ptdec::record::locks::{STACK_BYTES, Sources, record};
+use ptdec::record::{Options, Scope, Setup};
+
+use crate::recording::flags::Target;
+use crate::recording::record::{Storage, ring_sizes};
+use crate::{Context, Outcome};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    choice: Choice,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    storage: Storage,
+    /// The command to run
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// Which locks to record.
+#[derive(clap::Args)]
+struct Choice {
+    /// Records only the kernel's locks, which costs system calls nothing
+    #[arg(long)]
+    kernel: bool,
+    /// Records only the locks of programs
+    #[arg(long)]
+    user: bool,
+    /// Records every acquisition and release in the kernel, for counts and hold times; costly
+    #[arg(long, conflicts_with = "user")]
+    lockdep: bool,
+    /// How much of a program's stack to copy at each futex call, to find its callers in
+    #[arg(long, value_name = "BYTES", default_value_t = STACK_BYTES, value_parser = clap::value_parser!(u32).range(8..=65000))]
+    stack_size: u32,
+}
+
+impl Choice {
+    fn sources(&self) -> Sources {
+        Sources {
+            kernel: self.kernel || !self.user,
+            user: self.user || !self.kernel,
+            lockdep: self.lockdep,
+            stack_bytes: self.stack_size.next_multiple_of(8),
+        }
+    }
+}
+
+pub fn run(arguments: Arguments, context: &Context) -> Outcome {
+    let options = arguments.storage.options(arguments.target.setup(arguments.command)?);
+    let destination = Destination::open(&arguments.storage.output)?;
+    let summary = record(options, arguments.choice.sources(), destination, &context.diagnostics)?;
+    arguments.storage.conclude(&summary)
+}
+
+/// What `lock contention` records. There, as in perf, `-t` and `-i` belong to the report.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Recording")]
+pub struct Live {
+    /// Attaches to these running processes
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', conflicts_with_all = ["tid", "all_cpus", "input"])]
+    pid: Vec<i32>,
+    /// Attaches to these running threads
+    #[arg(long, value_name = "TID,...", value_delimiter = ',', conflicts_with_all = ["all_cpus", "input"])]
+    tid: Vec<i32>,
+    /// Takes in the whole system
+    #[arg(short, long, conflicts_with = "input")]
+    all_cpus: bool,
+    /// Stops after this many milliseconds
+    #[arg(long, value_name = "MS")]
+    timeout: Option<u64>,
+    #[command(flatten)]
+    choice: Choice,
+    /// Each ring's size in pages, or with K, M or G in bytes
+    #[arg(short, long, value_name = "SIZE", value_parser = ring_sizes)]
+    mmap_pages: Option<[Option<usize>; 2]>,
+    /// Accepted as perf does; ptdec needs no BPF
+    #[arg(short = 'b', long, hide = true)]
+    use_bpf: bool,
+    /// The command to run
+    #[arg(trailing_var_arg = true, conflicts_with = "input")]
+    command: Vec<OsString>,
+}
+
+impl Live {
+    fn scope(&self) -> Scope {
+        match (&self.pid[..], &self.tid[..]) {
+            ([], []) if self.all_cpus => Scope::System,
+            ([], []) => Scope::Command,
+            ([], tids) => Scope::Threads(tids.to_vec()),
+            (pids, _) => Scope::Processes(pids.to_vec()),
+        }
+    }
+
+    pub fn has_target(&self) -> bool {
+        self.scope() != Scope::Command || !self.command.is_empty()
+    }
+
+    /// Records to a temporary file, and gives `report` its path.
+    pub fn record_then(
+        self,
+        context: &Context,
+        report: impl FnOnce(PathBuf) -> Outcome,
+    ) -> Outcome {
+        let setup = Setup {
+            scope: self.scope(),
+            inherit: self.tid.is_empty(),
+            timeout: self.timeout.map(Duration::from_millis),
+            command: self.command,
+            ..Setup::default()
+        };
+        let [data_ring, _] = self.mmap_pages.unwrap_or_default();
+        let options = Options { setup, data_ring, no_build_id_cache: true, ..Options::default() };
+        let unnamed = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
+        let destination = Destination::from_file(unnamed.try_clone()?, &std::env::temp_dir());
+        let summary = record(options, self.choice.sources(), destination, &context.diagnostics)?;
+        report(format!("/proc/self/fd/{}", unnamed.as_raw_fd()).into())?;
+        Ok(summary.exit_code)
+    }
+}

@@ -1,0 +1,21 @@
+//! `ptdec lock trace`.
+
+use ptdec::output;
+use ptdec::sample::Input;
+
+use crate::{Context, Outcome};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// Shows condition variables, joins and idle pools too
+    #[arg(long)]
+    idle: bool,
+}
+
+pub fn run(arguments: &Arguments, context: &Context) -> Outcome {
+    let locks = super::collect(&arguments.input, true, context)?;
+    output::locks::steps(&mut std::io::stdout().lock(), &locks, arguments.idle, context.format)?;
+    Ok(0)
+}

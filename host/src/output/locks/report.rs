@@ -1,0 +1,154 @@
+//! The table, who waited and held, and who is still blocked, for people.
+
+use super::{Layout, Report};
+use crate::analysis::locks::{Blocked, Figure, Key, Kind, Locks, Row, Share};
+use crate::output::escape;
+use crate::output::recording::Text;
+
+/// perf's width. Where perf cuts a longer name, the column grows up to `WIDEST_NAME`.
+const NAME_WIDTH: usize = 20;
+const WIDEST_NAME: usize = 60;
+const SITES_SHOWN: usize = 5;
+
+/// `nanoseconds` with a unit, as perf shows a wait.
+pub fn duration(nanoseconds: u64) -> String {
+    let units = [(3600e9, "h "), (60e9, "m "), (1e9, "s "), (1e6, "ms"), (1e3, "us")];
+    match units.iter().find(|(unit, _)| nanoseconds as f64 >= *unit) {
+        Some((unit, name)) => format!("{:.2} {name}", nanoseconds as f64 / unit),
+        None => format!("{nanoseconds} ns"),
+    }
+}
+
+fn heading(figure: Figure) -> (&'static str, usize) {
+    match figure {
+        Figure::Acquired => ("acquired", 10),
+        Figure::Contended => ("contended", 10),
+        Figure::AvgWait => ("avg wait", 12),
+        Figure::WaitTotal => ("total wait", 12),
+        Figure::WaitMax => ("max wait", 12),
+        Figure::WaitMin => ("min wait", 12),
+        Figure::WaitP99 => ("p99 wait", 12),
+        Figure::HoldTotal => ("total hold", 12),
+        Figure::HoldMax => ("max hold", 12),
+    }
+}
+
+fn cell(row: &Row, figure: Figure) -> String {
+    match (row.figure(figure), figure) {
+        (None, _) => "-".to_owned(),
+        (Some(count), Figure::Acquired | Figure::Contended) => count.to_string(),
+        (Some(time), _) => duration(time),
+    }
+}
+
+fn columns(report: &Report<'_>) -> Vec<Figure> {
+    use Figure::*;
+    let has_holds = report.rows.iter().any(|row| row.counts.is_some());
+    match report.layout {
+        _ if !report.columns.is_empty() => report.columns.to_vec(),
+        Layout::Contention => vec![Contended, WaitTotal, WaitMax, AvgWait],
+        Layout::Report => [Acquired, Contended, AvgWait, WaitTotal, WaitMax, WaitMin, WaitP99]
+            .into_iter()
+            .chain(has_holds.then_some(HoldTotal))
+            .collect(),
+    }
+}
+
+pub fn write(text: &mut Text, report: &Report<'_>) {
+    let columns = columns(report);
+    let figures = |cell: &dyn Fn(Figure) -> String| -> String {
+        columns.iter().map(|&figure| format!("{:>1$} ", cell(figure), heading(figure).1)).collect()
+    };
+    let headings = figures(&|figure| heading(figure).0.to_owned());
+    let lines = report.rows.iter().map(|row| (row, figures(&|figure| cell(row, figure))));
+    match report.layout {
+        Layout::Report => {
+            let widest = report.rows.iter().map(|row| row.name.chars().count()).max();
+            let width = widest.unwrap_or(0).clamp(NAME_WIDTH, WIDEST_NAME);
+            write!(text, "{:>width$} {headings}\n\n", "Name");
+            for (row, figures) in lines {
+                writeln!(text, "{:>width$} {figures}", escape::terminal(&row.name));
+            }
+        }
+        Layout::Contention => by_caller(text, report, &headings, lines),
+    }
+    for row in report.rows.iter().filter(|row| row.contended > 0).take(report.details) {
+        details(text, report.locks, row);
+    }
+    for (index, one) in report.blocked().enumerate() {
+        text.put(if index == 0 { "\nStill blocked at the end:\n\n" } else { "\n" });
+        blocked(text, report.locks, one);
+    }
+}
+
+fn by_caller<'a>(
+    text: &mut Text,
+    report: &Report<'_>,
+    headings: &str,
+    lines: impl Iterator<Item = (&'a Row, String)>,
+) {
+    let caller = |row: &Row| {
+        let site = row.waiters.first().map(|share| &report.locks.sites[share.site as usize]);
+        site.map_or("-".to_owned(), |site| escape::terminal(&site.to_string()).into_owned())
+    };
+    let widest = report.rows.iter().map(|row| caller(row).chars().count()).max();
+    let width = widest.unwrap_or(0).clamp("caller".len(), WIDEST_NAME);
+    match report.view.keys[..] {
+        [Key::Thread] => write!(text, "{headings}  {:>10}   comm\n\n", "pid"),
+        [Key::Site] => write!(text, "{headings}  {:>10}   caller\n\n", "type"),
+        _ => write!(text, "{headings}  {:>10}   {:width$}   lock\n\n", "type", "caller"),
+    }
+    for (row, figures) in lines {
+        let kind = row.kind.map_or("mixed", Kind::name);
+        match (&report.view.keys[..], row.thread) {
+            ([Key::Thread], Some(thread)) => {
+                write!(text, "{figures}  {:>10}   ", report.locks.threads[thread as usize].tid);
+            }
+            ([Key::Site], _) => write!(text, "{figures}  {kind:>10}   "),
+            _ => write!(text, "{figures}  {kind:>10}   {:width$}   ", caller(row)),
+        }
+        writeln!(text, "{}", escape::terminal(&row.name));
+    }
+}
+
+fn details(text: &mut Text, locks: &Locks, row: &Row) {
+    write!(text, "\n{}", escape::terminal(&row.name));
+    if let Some(thread) = row.thread {
+        write!(text, " [{}]", locks.threads[thread as usize].tid);
+    } else if let Some(lock) = row.lock.map(|lock| &locks.locks[lock as usize]) {
+        write!(text, ": {}", lock.kind.name());
+        lock.address.iter().for_each(|address| write!(text, " at {address:#x}"));
+        lock.pid.iter().for_each(|pid| write!(text, " in process {pid}"));
+    }
+    text.put("\n");
+    for (label, shares) in [("waited in", &row.waiters), ("held by", &row.holders)] {
+        for (index, Share { site, wait_total }) in shares.iter().take(SITES_SHOWN).enumerate() {
+            let percent = 100.0 * *wait_total as f64 / row.wait_total.max(1) as f64;
+            let label = if index == 0 { label } else { "" };
+            write!(text, "  {label:<9} {:>10} {percent:5.1}%  ", duration(*wait_total));
+            writeln!(text, "{}", escape::terminal(&locks.sites[*site as usize].to_string()));
+        }
+        if shares.len() > SITES_SHOWN {
+            writeln!(text, "{:31}and {} more", "", shares.len() - SITES_SHOWN);
+        }
+    }
+}
+
+fn blocked(text: &mut Text, locks: &Locks, blocked: &Blocked) {
+    let thread = &locks.threads[blocked.party.thread as usize];
+    let lock = &locks.locks[blocked.party.lock as usize];
+    let (comm, name) = (escape::terminal(&thread.comm), escape::terminal(&lock.name));
+    write!(text, "{comm} [{}] waits for {name} ({})", thread.tid, lock.kind.name());
+    match blocked.start {
+        Some(_) => write!(text, ", for {}", duration(blocked.duration).trim_end()),
+        None => text.put(", since before the recording"),
+    }
+    text.put(if blocked.is_certain {
+        "\n"
+    } else {
+        ", unless the end is among the lost records\n"
+    });
+    for frame in &blocked.stack {
+        writeln!(text, "    {}", escape::terminal(&frame.to_string()));
+    }
+}
