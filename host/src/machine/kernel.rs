@@ -3,7 +3,7 @@
 use ptdec_core::perf::{CpuMode, Ksymbol, Mmap};
 
 use super::dso::Kind;
-use super::{AddressSpace, Machine, Map};
+use super::{Machine, Map};
 use crate::image::BuildId;
 use crate::perfdata::read::BuildIdEntry;
 
@@ -39,23 +39,24 @@ impl Machine {
         } else {
             return;
         };
-        let kernel = AddressSpace::edit(&mut self.kernel);
+        let new = Map::new(map.start..end, map.file_offset, dso);
+        let kernel = self.edit(None, |kernel| kernel.is_replaced_by(&new));
         // The kernel's own extent is often a guess that covers its modules.
-        let is_guess = matches!(dso.kind, Kind::Kernel(..));
+        let is_guess = matches!(new.dso.kind, Kind::Kernel(..));
         let is_module = |map: &&Map| is_guess && matches!(map.dso.kind, Kind::Module(_));
         let modules: Vec<_> =
             kernel.maps().take_while(|_| is_guess).filter(is_module).cloned().collect();
-        kernel.insert(Map::new(map.start..end, map.file_offset, dso));
+        kernel.insert(new);
         modules.into_iter().for_each(|module| kernel.insert(module));
     }
 
     pub(super) fn add_kernel_symbol(&mut self, symbol: Ksymbol, name: &[u8]) {
         let range = symbol.address..symbol.address.saturating_add(symbol.length.into());
-        let kernel = AddressSpace::edit(&mut self.kernel);
         if symbol.flags & UNREGISTER != 0 {
-            return kernel.remove(range);
+            return self.edit(None, |_| true).remove(range);
         }
         let dso = self.dsos.get(Kind::KernelSymbol, &String::from_utf8_lossy(name), None);
-        kernel.insert(Map::new(range, 0, dso));
+        let new = Map::new(range, 0, dso);
+        self.edit(None, |kernel| kernel.is_replaced_by(&new)).insert(new);
     }
 }

@@ -27,6 +27,7 @@ use crate::perfdata::read::{BuildIdEntry, Header};
 
 const PROT_READ: u32 = 1;
 const PROT_EXEC: u32 = 4;
+const MAP_SHARED: u32 = 1;
 
 /// The recorded machine at one moment.
 pub struct Machine {
@@ -35,6 +36,8 @@ pub struct Machine {
     kernel: Arc<AddressSpace>,
     /// The space of a process that has mapped nothing.
     empty: Arc<AddressSpace>,
+    /// The spaces whose generation has ended, if they are kept.
+    old: Option<Vec<Arc<AddressSpace>>>,
     dsos: Dsos,
     stacks: stacks::Stacks,
 }
@@ -47,11 +50,22 @@ impl Machine {
             processes: FxHashMap::default(),
             kernel: Arc::default(),
             empty: Arc::default(),
+            old: None,
             dsos: Dsos::new(catalog),
             stacks: stacks::Stacks::new(header.architecture()),
         };
         header.features.build_ids().iter().for_each(|entry| machine.dsos.add_build_id(entry));
         machine
+    }
+
+    /// Makes it keep each generation of maps, for [`all_spaces`](Self::all_spaces).
+    pub fn keeping_old_maps(self) -> Self {
+        Self { old: Some(Vec::new()), ..self }
+    }
+
+    /// The old generations that were kept, and the current ones.
+    pub fn all_spaces(&self) -> impl Iterator<Item = &Arc<AddressSpace>> {
+        self.old.iter().flatten().chain(self.processes.values()).chain([&self.kernel])
     }
 
     /// Takes in what `record` changes, given its `body`.
@@ -67,18 +81,18 @@ impl Machine {
             Body::Comm(task, name) => {
                 self.threads.rename(task, &String::from_utf8_lossy(name));
                 if misc.contains(Misc::COMM_EXEC) {
-                    self.space_mut(task.pid).exec();
+                    self.edit(Some(task.pid), |_| true).exec();
                 }
             }
             Body::Fork(fork) => self.fork(fork, misc),
             Body::Exit(exit) => {
                 if let Some(pid) = self.threads.exit(exit.tid) {
-                    self.processes.remove(&pid);
+                    self.replace_space(pid, None);
                 }
             }
             Body::Ksymbol(symbol, name) => self.add_kernel_symbol(symbol, name),
-            Body::TextPoke(address, _, new) => {
-                AddressSpace::edit(&mut self.kernel).poke(address, new)
+            Body::ItraceStart(task) | Body::SwitchCpuWide(task) => {
+                _ = self.threads.find_or_add(task)
             }
             Body::HeaderBuildId(..) => {
                 BuildIdEntry::read(record).inspect(|entry| self.dsos.add_build_id(entry));
@@ -93,10 +107,15 @@ impl Machine {
             return;
         }
         // perf makes up a FORK for each running process, and lists its maps next.
-        match self.processes.get(&fork.parent_pid).filter(|_| !misc.contains(Misc::FORK_EXEC)) {
-            Some(space) => self.processes.insert(fork.pid, space.clone()),
-            None => self.processes.remove(&fork.pid),
-        };
+        let parent =
+            self.processes.get(&fork.parent_pid).filter(|_| !misc.contains(Misc::FORK_EXEC));
+        self.replace_space(fork.pid, parent.cloned());
+    }
+
+    fn replace_space(&mut self, pid: i32, space: Option<Arc<AddressSpace>>) {
+        let before = self.processes.remove(&pid);
+        self.old.iter_mut().for_each(|old| old.extend(before.clone()));
+        self.processes.extend(space.map(|space| (pid, space)));
     }
 
     fn map(&mut self, misc: Misc, record: Mmap2<'_>) {
@@ -123,29 +142,34 @@ impl Machine {
         };
         let jit = is_jit_dump(&path).then(|| self.dsos.get(Kind::JitDump, &path, None));
         self.threads.find_or_add(task);
-        let space = self.space_mut(task.pid);
-        let end = start.saturating_add(length);
-        let is_shared = record.flags & 1 != 0;
-        space.insert(Map {
-            is_executable,
-            is_shared,
-            inode,
-            ..Map::new(start..end, file_offset, dso)
-        });
+        let (end, is_shared) = (start.saturating_add(length), record.flags & MAP_SHARED != 0);
+        let map = Map { is_executable, is_shared, inode, ..Map::new(start..end, file_offset, dso) };
+        let space = self.edit(Some(task.pid), |space| space.is_replaced_by(&map));
+        space.insert(map);
         if let Some(dump) = jit {
             space.set_jit_dump(dump);
         }
     }
 
-    fn space_mut(&mut self, pid: i32) -> &mut AddressSpace {
-        AddressSpace::edit(self.processes.entry(pid).or_default())
+    /// The space of a process, or else of the kernel, for a change that `replaces` code or not.
+    fn edit(
+        &mut self,
+        pid: Option<i32>,
+        replaces: impl FnOnce(&AddressSpace) -> bool,
+    ) -> &mut AddressSpace {
+        let space = pid.map_or(&mut self.kernel, |pid| self.processes.entry(pid).or_default());
+        let is_new = Arc::strong_count(space) > 1 || space.generation() == 0 || replaces(space);
+        if let Some(old) = self.old.as_mut().filter(|_| is_new) {
+            old.push(space.clone());
+        }
+        Arc::make_mut(space).renumbered(is_new)
     }
 
     /// A thread's view. One that was never mentioned is added; a `pid` of -1 means its own.
     #[inline]
     pub fn scope(&mut self, task: Task, time: Option<u64>) -> Scope<'_> {
         let thread = self.threads.find_or_add(task);
-        Scope { thread, time, user: self.space(thread.pid), machine: self }
+        Scope { thread, time, user: self.space(thread.pid), kernel: &self.kernel, machine: self }
     }
 
     /// The maps of a process.

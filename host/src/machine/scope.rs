@@ -17,6 +17,8 @@ pub struct Scope<'a> {
     pub time: Option<u64>,
     /// Its process's maps.
     pub user: &'a Arc<AddressSpace>,
+    /// The kernel's maps.
+    pub kernel: &'a Arc<AddressSpace>,
     /// Everything else.
     pub machine: &'a Machine,
 }
@@ -32,7 +34,7 @@ impl<'a> Scope<'a> {
     #[inline]
     pub fn locate(&self, mode: CpuMode, address: u64) -> Location<'a> {
         match mode {
-            CpuMode::Kernel => self.machine.kernel.locate(address, self.time),
+            CpuMode::Kernel => self.kernel.locate(address, self.time),
             CpuMode::User | CpuMode::Unknown => self.user.locate(address, self.time),
             _ => Location::unknown(address),
         }
@@ -53,7 +55,7 @@ impl<'a> Scope<'a> {
     /// same at every address. `None` if nothing may be cached.
     #[inline]
     pub fn version(&self) -> Option<u64> {
-        let mixed = self.user.version() ^ self.machine.kernel.version().rotate_left(32);
+        let mixed = self.user.version() ^ self.kernel.version().rotate_left(32);
         (!self.user.has_jit_dump()).then_some(mixed)
     }
 }

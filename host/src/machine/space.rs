@@ -80,8 +80,6 @@ impl Map {
 pub struct AddressSpace {
     maps: BTreeMap<u64, Map>,
     jit_dump: Option<Arc<Dso>>,
-    /// Kernel code that was changed at run time.
-    pokes: BTreeMap<u64, u8>,
     version: u64,
     generation: u64,
 }
@@ -135,48 +133,37 @@ impl AddressSpace {
         Location { address, map, dso: map.map(|map| &map.dso), offset }
     }
 
-    /// Copies the code at `address` into `buffer`, and returns how much there was.
-    pub fn read(&self, address: u64, time: Option<u64>, buffer: &mut [u8]) -> usize {
-        let code = self.locate(address, time).code();
-        let count = code.len().min(buffer.len());
-        buffer[..count].copy_from_slice(&code[..count]);
-        for (at, &byte) in self.pokes.range(address..address.saturating_add(count as u64)) {
-            buffer[(at - address) as usize] = byte;
+    /// Makes ready for a change.
+    pub(super) fn renumbered(&mut self, starts_generation: bool) -> &mut Self {
+        self.version = unique();
+        if starts_generation {
+            self.generation = self.version;
         }
-        count
+        self
     }
 
-    /// The space to change, copied first if it is shared.
-    pub(super) fn edit(this: &mut Arc<Self>) -> &mut Self {
-        let is_new = Arc::strong_count(this) > 1 || this.generation == 0;
-        let space = Arc::make_mut(this);
-        space.version = unique();
-        if is_new {
-            space.generation = space.version;
-        }
-        space
+    fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Map> {
+        let earlier = self.maps.range(..range.end).rev().map(|(_, map)| map);
+        earlier.take_while(move |map| map.end > range.start && !range.is_empty())
     }
 
+    /// Whether inserting `map` would change what lies at some address.
+    pub(super) fn is_replaced_by(&self, map: &Map) -> bool {
+        self.overlapping(map.start..map.end).any(|old| !old.holds_same_bytes(map))
+    }
+
+    /// There is no record for munmap: a later map takes what it overlaps.
     pub(super) fn insert(&mut self, map: Map) {
         if map.start < map.end {
-            self.cut(map.start..map.end, |old| old.holds_same_bytes(&map));
+            self.remove(map.start..map.end);
             self.maps.insert(map.start, map);
         }
     }
 
     pub(super) fn remove(&mut self, range: Range<u64>) {
-        self.cut(range, |_| false);
-    }
-
-    /// There is no record for munmap: a later map takes what it overlaps.
-    fn cut(&mut self, range: Range<u64>, stays_the_same: impl Fn(&Map) -> bool) {
-        while let Some((&start, _)) =
-            self.maps.range(..range.end).next_back().filter(|(_, old)| old.end > range.start)
-            && let Some(old) = self.maps.remove(&start)
-        {
-            if !stays_the_same(&old) {
-                self.generation = self.version;
-            }
+        let starts: Vec<_> = self.overlapping(range.clone()).map(|map| map.start).collect();
+        for start in starts {
+            let Some(old) = self.maps.remove(&start) else { continue };
             if old.end > range.end {
                 let file_offset = old.file_offset.wrapping_add(range.end - start);
                 self.maps.insert(range.end, Map { start: range.end, file_offset, ..old.clone() });
@@ -189,15 +176,10 @@ impl AddressSpace {
 
     pub(super) fn exec(&mut self) {
         self.maps.values_mut().for_each(|map| map.is_stale = true);
-        (self.jit_dump, self.generation) = (None, self.version);
+        self.jit_dump = None;
     }
 
     pub(super) fn set_jit_dump(&mut self, dump: Arc<Dso>) {
         self.jit_dump = Some(dump);
-    }
-
-    pub(super) fn poke(&mut self, address: u64, bytes: &[u8]) {
-        self.pokes.extend((address..u64::MAX).zip(bytes.iter().copied()));
-        self.generation = self.version;
     }
 }

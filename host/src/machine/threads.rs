@@ -24,6 +24,11 @@ pub struct Thread {
     pub comm: Comm,
 }
 
+impl Thread {
+    /// What stands for a thread that is not known.
+    pub const NOBODY: Self = Self { pid: -1, tid: -1, comm: Comm(0) };
+}
+
 struct Entry {
     thread: Thread,
     is_named: bool,
@@ -43,6 +48,7 @@ pub struct Threads {
 impl Threads {
     pub fn new() -> Self {
         let mut threads = Self::default();
+        threads.add_unnamed(Task { pid: -1, tid: -1 });
         threads.rename(Task::default(), "swapper");
         threads
     }

@@ -8,6 +8,7 @@ mod data_source;
 mod filter;
 mod input;
 mod memo;
+mod progress;
 mod recording;
 mod replay;
 mod totals;
@@ -22,6 +23,7 @@ pub use self::data_source::DataSource;
 pub use self::filter::Filter;
 pub use self::input::Input;
 pub use self::memo::Memo;
+pub use self::progress::Progress;
 pub use self::recording::{Recording, Replayed};
 pub use self::totals::Totals;
 pub use self::trace_text::TraceText;
@@ -39,6 +41,8 @@ pub struct Sample<'a> {
     pub scope: Scope<'a>,
     /// How many occurrences it stands for.
     pub period: u64,
+    /// How many such samples there were: 1, unless the sink has waived [`Sink::needs_order`].
+    pub count: u64,
     /// All that was recorded: ip, address, weight, data source, raw data, registers, stack.
     pub fields: &'a perf::Sample<'a>,
     /// What only a decoded trace can tell.
@@ -113,6 +117,18 @@ pub trait Sink {
     /// Takes any other record: maps, names, forks, exits, switches, lost records.
     fn sideband(&mut self, _record: &Sideband<'_>) -> Result<()> {
         Ok(())
+    }
+
+    /// Return false if only the number of samples at each address matters. A trace's equal
+    /// samples may then come as one, with a [`Sample::count`] and any time of their thread's
+    /// turn, which is many times faster.
+    fn needs_order(&self) -> bool {
+        true
+    }
+
+    /// Whether it writes to standard output as it goes, where a progress bar would be in the way.
+    fn prints(&self) -> bool {
+        false
     }
 
     /// Takes a gap in a decoded trace, if `--itrace` has `e`. Warnings are given either way.

@@ -6,17 +6,19 @@ use anyhow::Result;
 use ptdec_core::perf::RecordType;
 
 use super::replay::Replay;
-use super::{Event, Input, Sink, Totals};
+use super::{Event, Input, Progress, Sink, Totals};
 use crate::diagnostics::Diagnostics;
 use crate::image::{BuildId, Catalog, RecordedSystem, Search};
 use crate::machine::{Machine, is_kernel_itself};
 use crate::perfdata::read::{Feature, Header, Reader};
+use crate::trace::recorded::{Itrace, Kind, Plan, Settings, Traces};
 
 /// A recording, ready to be replayed.
 pub struct Recording {
     reader: Reader,
     catalog: Arc<Catalog>,
     events: Vec<Event>,
+    plan: Option<Plan>,
 }
 
 /// What is left when a replay has ended.
@@ -45,7 +47,27 @@ impl Recording {
     }
 
     fn with_catalog(reader: Reader, catalog: Catalog) -> Self {
-        Self { events: reader.header().events.to_vec(), reader, catalog: Arc::new(catalog) }
+        Self {
+            events: reader.header().events.to_vec(),
+            reader,
+            catalog: Arc::new(catalog),
+            plan: None,
+        }
+    }
+
+    /// Whether it holds a trace that can be decoded, and which kind.
+    pub fn trace_kind(&self) -> Option<Kind> {
+        Settings::read(&self.reader).map(|settings| settings.kind)
+    }
+
+    /// Makes [`replay`](Self::replay) decode the trace, if there is one, on `jobs` threads, and
+    /// adds the events that `itrace` asks for. `None` leaves the trace alone.
+    pub fn decode_traces(&mut self, itrace: Option<Itrace>, jobs: usize) {
+        let stored = self.header().events.len();
+        let wanted = Settings::read(&self.reader).zip(itrace);
+        self.plan = wanted.map(|(settings, itrace)| Plan::new(settings, itrace, stored, jobs));
+        self.events.truncate(stored);
+        self.events.extend(self.plan.iter().flat_map(Plan::events).cloned());
     }
 
     /// The container.
@@ -71,14 +93,56 @@ impl Recording {
     /// Hands everything to `sink` in time order, then tells `diagnostics` what was lost or
     /// refused. Only a recording that is not [`Reader::is_stream`] can be replayed twice.
     pub fn replay(&self, diagnostics: &Diagnostics, sink: &mut dyn Sink) -> Result<Replayed> {
-        let header = self.header();
-        let mut replay = Replay::new(&header.events, Machine::new(header, self.catalog.clone()));
-        self.reader.in_time_order(diagnostics, |stored, _| replay.record(stored, sink))?;
-        let replayed = replay.finish();
-        replayed.totals.report(&header.name, diagnostics);
+        let replayed = match &self.plan {
+            Some(plan) => self.replay_with_traces(plan, diagnostics, sink)?,
+            None => self.replay_stored(self.new_machine(), diagnostics, sink)?,
+        };
+        replayed.totals.report(&self.header().name, diagnostics);
         report_shortfalls(&replayed.machine, diagnostics);
         self.catalog.report_refusals(diagnostics);
         Ok(replayed)
+    }
+
+    pub(crate) fn new_machine(&self) -> Machine {
+        Machine::new(self.header(), self.catalog.clone())
+    }
+
+    pub(crate) fn replay_stored(
+        &self,
+        machine: Machine,
+        diagnostics: &Diagnostics,
+        sink: &mut dyn Sink,
+    ) -> Result<Replayed> {
+        let mut replay = Replay::new(&self.header().events, machine);
+        let mut progress = Progress::new(self.reader.size(), sink);
+        let (mut position, mut shown) = (0, 0);
+        self.reader.in_time_order(diagnostics, |stored, _| {
+            position += (stored.record.as_bytes().len() + stored.payload.len()) as u64;
+            if position >= shown + (1 << 20) {
+                shown = position;
+                progress.set(position);
+            }
+            replay.record(stored, sink)
+        })?;
+        Ok(replay.finish())
+    }
+
+    /// The second pass repeats the survey's, so both machines give names the same numbers.
+    fn replay_with_traces(
+        &self,
+        plan: &Plan,
+        diagnostics: &Diagnostics,
+        sink: &mut dyn Sink,
+    ) -> Result<Replayed> {
+        let traces = Traces::survey(self, plan.settings.clone(), diagnostics)?;
+        let mut replay = Replay::new(&self.header().events, self.new_machine());
+        plan.run((&self.header().name, &traces), diagnostics, sink, |merge, sink| {
+            self.reader.in_time_order(&Diagnostics::silent(), |stored, time| {
+                merge.advance(time.unwrap_or(0), sink)?;
+                replay.record(stored, sink)
+            })
+        })?;
+        Ok(replay.finish())
     }
 
     /// Why a replay with these `totals` gave nothing to show, and what to do about it.

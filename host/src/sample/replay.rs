@@ -112,5 +112,5 @@ fn sample<'a>(
 ) -> Sample<'a> {
     let task = if event.has(SampleFormat::TID) { fields.task } else { NOBODY };
     let scope = machine.scope(task, event.has(SampleFormat::TIME).then_some(fields.time));
-    Sample { event, scope, period: 0, fields, traced: None }
+    Sample { event, scope, period: 0, count: 1, fields, traced: None }
 }

@@ -1,6 +1,6 @@
 //! What a decoded trace adds to a sample.
 
-use ptdec_core::perf::Task;
+use ptdec_core::perf::{BranchEntry, Task};
 
 bitflags::bitflags! {
     /// What kind of branch an instruction is, in perf's terms.
@@ -32,6 +32,14 @@ bitflags::bitflags! {
         const VM_ENTRY = 1 << 11;
         /// Out of a virtual machine.
         const VM_EXIT = 1 << 12;
+    }
+}
+
+impl BranchFlags {
+    /// A branch with these flags, as a branch stack holds it.
+    pub fn entry(self, from: u64, to: u64) -> BranchEntry {
+        let bit = |flag, place: u32| u64::from(self.contains(flag)) << place;
+        BranchEntry { from, to, flags: bit(Self::IN_TRANSACTION, 2) | bit(Self::ABORT, 3) }
     }
 }
 

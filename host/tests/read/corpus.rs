@@ -66,8 +66,8 @@ fn records_are_counted_from_files_and_from_standard_input() {
 #[test]
 fn samples_fall_in_the_commands_and_shared_objects_that_perf_finds() {
     each_file(|path, expected| {
-        let rows =
-            json(path, "report --sort comm,dso --no-children --no-branch-stack").objects("row");
+        let rows = json(path, "report --sort comm,dso --no-itrace --no-children --no-branch-stack")
+            .objects("row");
         let sum = |key: &str, value: &str, field: &str| -> u64 {
             rows.iter()
                 .filter(|row| row[key] == value)

@@ -134,13 +134,7 @@ impl<'a> Profiler<'a> {
         // A decoded branch is a stack of one.
         let is_branch = sample.event.is_branch() && sample.fields.branches.is_empty();
         let flags = sample.traced.map_or(BranchFlags::empty(), |traced| traced.flags);
-        let bits = [(BranchFlags::IN_TRANSACTION, 4), (BranchFlags::ABORT, 8)];
-        let flags = bits.iter().filter(|bit| flags.contains(bit.0)).map(|bit| bit.1).sum();
-        let own = is_branch.then_some(BranchEntry {
-            from: sample.fields.ip,
-            to: sample.fields.address,
-            flags,
-        });
+        let own = is_branch.then(|| flags.entry(sample.fields.ip, sample.fields.address));
         let uses_ip =
             self.options.keys.iter().any(|key| key.aspect().is_some() && !key.needs_branches());
         for branch in sample.fields.branches.iter().chain(own) {
@@ -151,13 +145,15 @@ impl<'a> Profiler<'a> {
                 self.dictionary.row(&self.options, sample, Some(branch), &Attribution::default())
             };
             let row = self.branch_rows.get(origin.map(|origin| (origin, branch)), make);
-            Weight::at(&mut self.row_weights, row).add(Weight { samples: 1, period: 1 });
+            Weight::at(&mut self.row_weights, row)
+                .add(Weight { samples: sample.count, period: sample.count });
         }
     }
 
     #[inline]
     fn count(&mut self, sample: &Sample<'_>, row: u32, ip: u64) {
-        let weight = Weight { samples: 1, period: sample.period };
+        let weight =
+            Weight { samples: sample.count, period: sample.period.saturating_mul(sample.count) };
         if self.uses_chains && sample.may_have_chain() {
             let stack = self.stack(sample, row, ip);
             Weight::at(&mut self.stack_weights, stack).add(weight);
@@ -200,6 +196,10 @@ impl<'a> Profiler<'a> {
 }
 
 impl Sink for Profiler<'_> {
+    fn needs_order(&self) -> bool {
+        self.options.filter.time.is_some()
+    }
+
     fn sample(&mut self, sample: &Sample<'_>) -> Result<()> {
         if !self.options.filter.allows_moment(sample.time(), sample.cpu()) {
             return Ok(());

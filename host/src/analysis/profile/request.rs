@@ -6,6 +6,7 @@ use ptdec_core::perf::{Attr, BranchFormat, SampleFormat};
 use super::{GraphOptions, GraphStyle, Key, Options, Order, Profile};
 use crate::diagnostics::Usage;
 use crate::sample::{Event, Filter, Recording, Totals};
+use crate::trace::recorded::Kind;
 
 /// What the user asks of a report. Whatever is left open follows from the recording.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -29,11 +30,11 @@ pub struct Request {
     /// Use at most this many frames of a call chain
     #[arg(long, value_name = "N")]
     pub max_stack: Option<usize>,
-    /// Add inlined functions to call chains
+    /// Add inlined functions to call chains [default: if stacks were copied, with --call-graph dwarf]
     #[arg(long, overrides_with = "no_inline")]
     pub inline: bool,
-    /// Leave them out (the default)
-    #[arg(long, hide = true)]
+    /// Leave them out
+    #[arg(long)]
     pub no_inline: bool,
     /// Count each entry of a branch stack [default: if they were recorded]
     #[arg(short, long, overrides_with = "no_branch_stack")]
@@ -79,6 +80,21 @@ fn graph_request(text: &str) -> Result<GraphRequest, String> {
 }
 
 impl Request {
+    /// What to make of a trace without `--itrace`: exact counts, or samples if they need chains.
+    pub fn default_itrace(&self, recording: &Recording) -> &'static str {
+        let wants_chains = self.children || self.call_graph.is_some_and(|graph| !graph.is_off);
+        match () {
+            // A prime, so that no loop keeps step with it.
+            () if wants_chains => "i1009ig",
+            () if self.wants_branches() || recording.trace_kind() == Some(Kind::Bts) => "b",
+            () => "i1i",
+        }
+    }
+
+    fn wants_branches(&self) -> bool {
+        self.branch_stack || self.sort.iter().any(|key| key.needs_branches())
+    }
+
     /// The options for `recording`. Only text has graphs and groups side by side.
     pub fn resolve(self, recording: &Recording, is_text: bool) -> Result<Options> {
         let (events, name) = (recording.events(), &recording.header().name);
@@ -87,7 +103,7 @@ impl Request {
             |event: &Event| event.attr.branch_sample_type.contains(BranchFormat::CALL_STACK);
         let has_stacks =
             real().any(|event| event.has(SampleFormat::BRANCH_STACK) && !is_call_stack(event));
-        let wants_branches = self.branch_stack || self.sort.iter().any(|key| key.needs_branches());
+        let wants_branches = self.wants_branches();
         let lack =
             format!("{name} has no branches: record with -b, or decode its trace with --itrace=b");
         ensure!(!wants_branches || has_stacks || real().any(Event::is_branch), lack);
@@ -136,7 +152,8 @@ impl Request {
             graph: (has_chains && is_text && !request.is_off).then_some(graph),
             by_group: is_text && !self.no_group,
             max_stack: self.max_stack.unwrap_or(usize::MAX),
-            inline: self.inline,
+            inline: self.inline
+                || (!self.no_inline && real().any(|event| event.has(SampleFormat::STACK_USER))),
         })
     }
 }

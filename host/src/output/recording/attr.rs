@@ -1,7 +1,7 @@
 //! An event's settings, as `perf evlist -v` lists them.
 
 use bitflags::Flags;
-use ptdec_core::perf::{Attr, AttrFlags};
+use ptdec_core::perf::{Attr, AttrFlags, SampleFormat};
 
 /// `A|B`, with any bits that have no name in hexadecimal.
 fn names<F: Flags<Bits = u64>>(flags: F) -> String {
@@ -13,6 +13,15 @@ fn names<F: Flags<Bits = u64>>(flags: F) -> String {
     names.join("|")
 }
 
+/// perf lists a few of these out of the order of their bits.
+fn sample_names(format: SampleFormat) -> String {
+    let early = SampleFormat::from_bits_retain(SampleFormat::WEIGHT.bits() - 1);
+    let moved = [SampleFormat::IDENTIFIER, SampleFormat::REGS_INTR, SampleFormat::DATA_SRC];
+    let rest = SampleFormat::from_iter(moved).union(early).complement();
+    let parts = [early].into_iter().chain(moved).chain([rest]).map(|part| names(format & part));
+    parts.filter(|names| !names.is_empty()).collect::<Vec<_>>().join("|")
+}
+
 /// The name and value of each setting that is not zero, in perf's order.
 pub fn settings(attr: &Attr) -> Vec<(String, String)> {
     let hex = |value: u64| format!("{value:#x}");
@@ -22,7 +31,7 @@ pub fn settings(attr: &Attr) -> Vec<(String, String)> {
         ("size", attr.size.to_string()),
         ("config", hex(attr.config)),
         ("{ sample_period, sample_freq }", attr.sample_period.to_string()),
-        ("sample_type", names(attr.sample_type)),
+        ("sample_type", sample_names(attr.sample_type)),
         ("read_format", names(attr.read_format)),
     ];
     let flags = AttrFlags::FLAGS.iter().filter(|flag| flag.is_named()).map(|flag| {

@@ -48,6 +48,10 @@ impl<'a> Dump<'a> {
 }
 
 impl Sink for Dump<'_> {
+    fn prints(&self) -> bool {
+        true
+    }
+
     fn sample(&mut self, _: &sample::Sample<'_>) -> Result<()> {
         Ok(())
     }

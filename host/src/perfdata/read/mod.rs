@@ -138,6 +138,18 @@ impl Reader {
         &self.header
     }
 
+    /// About how many bytes its records take, once decompressed; 0 for a stream.
+    pub fn size(&self) -> u64 {
+        let stored: usize = self.parts.iter().map(|part| part.records.len()).sum();
+        let compression = self
+            .header
+            .features
+            .get(Feature::COMPRESSED)
+            .and_then(|mut fields| fields.read::<[u32; 4]>());
+        let ratio = compression.map_or(1, |[.., ratio]| ratio.max(1));
+        if self.is_stream() { 0 } else { (stored as u64).saturating_mul(ratio.into()) }
+    }
+
     /// Whether the records can be read only once.
     pub fn is_stream(&self) -> bool {
         self.stream.is_some()

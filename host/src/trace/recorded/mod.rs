@@ -1,4 +1,35 @@
 //! The traces inside a recording.
+//!
+//! ```text
+//! records -> survey -> rings of bytes, and a timeline of threads and maps
+//! ring -> cursor (decoder + follower) -> collector -> lanes (threads, in order) -> samples
+//! ```
+//!
+//! A first pass over the records leaves a [`Traces`] that no longer changes, so any part of any
+//! ring can be decoded on any thread.
 
-/// The `attr.kind` that perf gives PTWRITE and power events.
-pub const SYNTHESIZED_KIND: u32 = 1 << 31;
+mod cursor;
+mod events;
+mod follower;
+mod hops;
+mod items;
+mod itrace;
+mod lanes;
+mod losses;
+mod merge;
+mod ring;
+mod settings;
+mod stacks;
+mod survey;
+mod synthesize;
+mod timeline;
+
+pub use self::cursor::Collector;
+pub use self::events::SYNTHESIZED_KIND;
+pub use self::itrace::{Itrace, ItraceFlags, Period};
+pub use self::lanes::{Lanes, Pace};
+pub(crate) use self::merge::Plan;
+pub use self::ring::{Piece, Ring, Stretch};
+pub use self::settings::{Kind, Settings};
+pub use self::survey::Traces;
+pub use self::timeline::Context;

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use ptdec::output::recording::{self as output, EventStyle, Text};
 use ptdec::sample::{Input, Recording};
+use ptdec::trace::recorded::{Itrace, ItraceFlags, Kind};
 
 use crate::Context;
 
@@ -12,11 +13,15 @@ pub struct Evlist {
     input: Input,
     #[command(flatten)]
     style: EventStyle,
+    #[command(flatten)]
+    itrace: ItraceFlags,
 }
 
 impl Evlist {
     pub fn run(self, context: &Context) -> Result<()> {
-        let recording = Recording::open(&self.input, &context.diagnostics)?;
+        let mut recording = Recording::open(&self.input, &context.diagnostics)?;
+        let default = if recording.trace_kind() == Some(Kind::Bts) { "b" } else { "i1ib" };
+        recording.decode_traces(self.itrace.or(Itrace::of(default)), 1);
         let mut text = Text::default();
         output::events(recording.events(), self.style, context.format, &mut text);
         Ok(text.flush(&mut std::io::stdout())?)

@@ -7,14 +7,17 @@ use ptdec::analysis::profile::{Profiler, Request};
 use ptdec::output::Format;
 use ptdec::output::recording::{self as output, TableStyle, Text};
 use ptdec::sample::{Input, Recording, Sample};
+use ptdec::trace::recorded::{Itrace, ItraceFlags};
 
 use super::Description;
-use crate::Context;
+use crate::{Context, Jobs};
 
 #[derive(clap::Args)]
 pub struct Report {
     #[command(flatten)]
     input: Input,
+    #[command(flatten)]
+    jobs: Jobs,
     /// Print text, even on a terminal
     #[arg(long)]
     stdio: bool,
@@ -26,13 +29,15 @@ pub struct Report {
     #[command(flatten)]
     style: TableStyle,
     #[command(flatten)]
+    itrace: ItraceFlags,
+    #[command(flatten)]
     description: Description,
 }
 
 impl Report {
     pub fn run(mut self, context: &Context) -> Result<()> {
         let Context { format, diagnostics } = context;
-        let recording = Recording::open(&self.input, diagnostics)?;
+        let mut recording = Recording::open(&self.input, diagnostics)?;
         if self.description.run(&recording, context)? {
             return Ok(());
         }
@@ -42,6 +47,8 @@ impl Report {
             output::stats(&replayed.totals, recording.events(), *format, &mut text);
             return Ok(text.flush(&mut stdout())?);
         }
+        let default = Itrace::of(self.request.default_itrace(&recording));
+        recording.decode_traces(self.itrace.or(default), self.jobs.count());
         let options = self.request.resolve(&recording, *format == Format::Text)?;
         let mut profiler = Profiler::new(options, Vec::new());
         let replayed = recording.replay(diagnostics, &mut profiler)?;

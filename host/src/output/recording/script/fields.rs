@@ -130,6 +130,11 @@ impl Selection {
         Ok(())
     }
 
+    /// Whether any line shows how deep its call is.
+    pub fn has_call_indent(&self) -> bool {
+        self.0.iter().any(|choice| choice.added.contains(Fields::CALLINDENT))
+    }
+
     /// The fields of each of `events`. A default field is dropped if it was not recorded; one
     /// that was asked for is an error, in the words that perf2bolt looks for.
     pub fn resolve(&self, events: &[Event]) -> anyhow::Result<Vec<Fields>> {

@@ -42,11 +42,11 @@ pub struct ScriptStyle {
     /// Show at most this many frames of a call chain
     #[arg(long, value_name = "N")]
     pub max_stack: Option<usize>,
-    /// Add inlined functions to call chains
+    /// Add inlined functions to call chains [default: if stacks were copied, with --call-graph dwarf]
     #[arg(long, overrides_with = "no_inline")]
     pub inline: bool,
-    /// Leave them out (the default)
-    #[arg(long, hide = true)]
+    /// Leave them out
+    #[arg(long)]
     pub no_inline: bool,
     /// Show MMAP and MMAP2 records
     #[arg(long)]
@@ -97,7 +97,11 @@ impl<'a> Script<'a> {
     ) -> Self {
         Self {
             starts: Starts::new(events, &style),
-            places: Places::new(style.inline),
+            places: Places::new(
+                style.inline
+                    || (!style.no_inline
+                        && events.iter().any(|event| event.has(SampleFormat::STACK_USER))),
+            ),
             style,
             format,
             fields,
@@ -196,6 +200,10 @@ impl<'a> Script<'a> {
 }
 
 impl Sink for Script<'_> {
+    fn prints(&self) -> bool {
+        true
+    }
+
     fn sample(&mut self, sample: &Sample<'_>) -> Result<()> {
         if self.filter.as_ref().is_some_and(|filter| !filter.allows(sample)) {
             return Ok(());
@@ -229,7 +237,8 @@ impl Sink for Script<'_> {
         let thread =
             if record.event.attr.trailer_format().is_empty() { subject } else { scope.thread };
         let (comm, misc) = (scope.machine.comm(subject.comm), stored.header().misc);
-        let moment = Moment { comm, thread, cpu: record.id.cpu, misc, time: record.id.time };
+        let cpu = if record.event.has(SampleFormat::CPU) { record.id.cpu } else { u32::MAX };
+        let moment = Moment { comm, thread, cpu, misc, time: record.id.time };
         if self.format == Format::Text {
             self.starts.write_record(&moment, self.fields[record.event.index], &mut self.text);
             records::write(stored, &record.body, record.id.id, &mut self.text);

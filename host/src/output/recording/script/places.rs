@@ -80,7 +80,8 @@ fn render(
         write_inlined(&location, fields, out);
     }
     out.put([" ", " => ", "\t"][role as usize]);
-    out.hex(if role == Role::Frame { location.offset } else { address }, 16);
+    let is_user_frame = role == Role::Frame && mode != CpuMode::Kernel;
+    out.hex(if is_user_frame { location.offset } else { address }, 16);
     write_names(&location, fields, out);
     if role != Role::Target {
         write_line(&location, fields, out);

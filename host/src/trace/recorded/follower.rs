@@ -1,0 +1,155 @@
+//! Keeps a decoder in step with the timeline: it stands between the decoder and a collector, and
+//! pauses the decoder when another thread, or other code, takes over.
+
+use ptdec_core::{Block, Error, Event, EventKind, FlowSink};
+
+use super::{Collector, Context, Ring, Traces};
+
+/// How many changes ahead a thread's code is looked for, when the trace's time lags.
+const MOST_AHEAD: usize = 8;
+const TSC_BITS: u32 = 56;
+
+#[derive(Clone)]
+pub struct Follower<'a, C> {
+    traces: &'a Traces,
+    ring: &'a Ring,
+    reference: u64,
+    pub collector: C,
+    pub context: Context<'a>,
+    tsc: u64,
+    /// The TSC at which `context` ends.
+    deadline: u64,
+    is_on: bool,
+    /// The context to change to at the next pause, and the events that already belong to it.
+    next: Option<Context<'a>>,
+    held: Vec<Event>,
+}
+
+impl<'a, C: Collector<'a>> Follower<'a, C> {
+    pub fn new(traces: &'a Traces, ring: &'a Ring, reference: u64, collector: C) -> Self {
+        let context = traces.context(ring, traces.settings.clock.map(|_| 0));
+        let (next, held) = (Some(context), Vec::new());
+        let mut follower = Self {
+            traces,
+            ring,
+            reference,
+            collector,
+            context,
+            tsc: 0,
+            deadline: 0,
+            is_on: false,
+            next,
+            held,
+        };
+        follower.switch();
+        follower
+    }
+
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        (self.context, self.tsc, self.is_on) == (other.context, other.tsc, other.is_on)
+            && self.collector.agrees_with(&other.collector)
+    }
+
+    /// Makes the change for which the decoder was paused.
+    pub fn switch(&mut self) {
+        let Some(context) = self.next.take() else { return };
+        let clock = self.traces.settings.clock.filter(|_| context.until != u64::MAX);
+        self.deadline = clock.map_or(u64::MAX, |clock| clock.tsc(context.until).saturating_add(1));
+        self.context = context;
+        self.collector.switch(&context);
+        if self.tsc != 0 {
+            self.collector.time(self.tsc);
+        }
+        self.release();
+    }
+
+    #[cold]
+    fn release(&mut self) {
+        self.held.drain(..).for_each(|event| self.collector.event(&event));
+    }
+
+    #[cold]
+    fn look_up(&mut self) {
+        let time =
+            self.traces.settings.clock.map(|clock| clock.time(self.tsc).max(self.context.until));
+        self.next = Some(self.traces.context(self.ring, time));
+    }
+
+    /// Without MTC packets, the time can be older than the exec that the trace has already passed.
+    fn look_ahead(&mut self, ip: u64) {
+        let now = self.next.unwrap_or(self.context);
+        if now.until == u64::MAX || self.traces.settings.clock.is_none() || now.maps(ip) {
+            return;
+        }
+        let after = |context: &Context<'a>| {
+            (context.until != u64::MAX).then(|| self.traces.context(self.ring, Some(context.until)))
+        };
+        let later = std::iter::successors(after(&now), after).take(MOST_AHEAD);
+        let mut same_thread =
+            later.take_while(|context| context.scope.thread.tid == now.scope.thread.tid);
+        self.next = same_thread.find(|context| context.maps(ip)).or(self.next);
+    }
+}
+
+impl<'a, C: Collector<'a>> FlowSink for Follower<'a, C> {
+    #[inline(always)]
+    fn block(&mut self, block: &Block) {
+        if !self.held.is_empty() {
+            self.release();
+        }
+        self.collector.block(block);
+    }
+
+    fn event(&mut self, event: &Event) {
+        match event.kind {
+            EventKind::Enabled { .. } | EventKind::Sync { .. } | EventKind::Overflow => {
+                if self.tsc >= self.deadline {
+                    self.look_up();
+                }
+                event.ip.into_iter().for_each(|ip| self.look_ahead(ip));
+                self.is_on = event.ip.is_some();
+            }
+            EventKind::Disabled { .. } | EventKind::Stop => self.is_on = false,
+            _ => {}
+        }
+        if self.next.is_some() { self.held.push(*event) } else { self.collector.event(event) }
+    }
+
+    fn error(&mut self, error: &Error) {
+        self.release();
+        self.is_on = false;
+        self.collector.error(error);
+    }
+
+    fn skipped(&mut self, offset: u64, bytes: u64) {
+        self.collector.skipped(offset, bytes);
+    }
+
+    #[inline]
+    fn time(&mut self, tsc: u64) {
+        // The nearest value to the reference that has these low bits.
+        let distance =
+            (tsc.wrapping_sub(self.reference) << (64 - TSC_BITS)) as i64 >> (64 - TSC_BITS);
+        self.tsc = self.reference.checked_add_signed(distance).unwrap_or(tsc);
+        // User code cannot change threads, whatever the estimate of the time says.
+        if self.tsc >= self.deadline && (!self.is_on || self.traces.settings.traces_kernel()) {
+            self.look_up();
+        } else if self.next.is_none() {
+            self.collector.time(self.tsc);
+        }
+    }
+
+    #[inline(always)]
+    fn wants_pause(&self) -> bool {
+        self.next.is_some()
+    }
+
+    #[inline(always)]
+    fn needs_order(&self) -> bool {
+        self.collector.needs_order()
+    }
+
+    fn repeated(&mut self, block: &Block, times: u64) {
+        self.collector.repeated(block, times);
+    }
+}

@@ -1,0 +1,116 @@
+//! What could not be decoded: why, how much that cost, and what to do about it.
+
+use std::collections::BTreeMap;
+
+use ptdec_core::{Cause, Error};
+
+use super::{Context, Ring};
+use crate::diagnostics::Diagnostics;
+
+/// A reason for a gap.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    /// With the name of the missing code, and the remedy.
+    NoCode(String, String),
+    /// With the error's words, and the erratum that would explain it.
+    Damage(String, Option<&'static str>),
+    /// Kernel code that differs from its file, or an error in the wake of another gap.
+    Mismatch,
+    Overflow,
+    Lost,
+    /// The trace starts without a PSB.
+    NoSync,
+}
+
+#[derive(Default)]
+struct Tally {
+    count: u64,
+    bytes: u64,
+    file_offset: u64,
+    ip: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Losses(BTreeMap<Reason, Tally>);
+
+/// perf's number and words for `cause`.
+pub fn perf_error(cause: Cause) -> (u32, &'static str) {
+    match cause {
+        Cause::NoMemory | Cause::BadInstruction => (5, "Failed to get instruction"),
+        Cause::TraceMismatch | Cause::BadReturn => (6, "Trace doesn't match instruction"),
+        Cause::EndlessLoop => (10, "Never-ending loop"),
+        Cause::Truncated => (4, "No more data"),
+        _ => (3, "Bad packet"),
+    }
+}
+
+impl Reason {
+    /// `earlier` is the reason for the last gap, if there has been no PSB since.
+    pub fn of(error: &Error, context: &Context<'_>, earlier: Option<&Self>) -> Self {
+        let location = context.scope.locate_any(error.ip.unwrap_or(0));
+        let is_about_code =
+            error.ip.is_some() || matches!(error.cause, Cause::BadReturn | Cause::BadStatusUpdate);
+        match (error.cause, location.dso, earlier) {
+            (Cause::NoMemory, Some(dso), _) => {
+                Self::NoCode(dso.path.clone(), dso.image().code_problem().to_string())
+            }
+            (Cause::NoMemory, None, _) => {
+                let remedy = "no record says what was mapped there\n  start recording before the program, or with a larger ring (-m)";
+                Self::NoCode("unmapped addresses".to_owned(), remedy.to_owned())
+            }
+            // A recording may stop in the middle of a packet.
+            (Cause::Truncated, ..) => Self::Lost,
+            (.., Some(earlier @ (Self::NoCode(..) | Self::Overflow | Self::Mismatch)))
+                if is_about_code =>
+            {
+                earlier.clone()
+            }
+            (_, Some(dso), _) if dso.is_kernel() => Self::Mismatch,
+            (cause, ..) => Self::Damage(cause.to_string(), error.erratum),
+        }
+    }
+}
+
+impl Losses {
+    pub fn add(&mut self, reason: &Reason, ring: &Ring, offset: u64, ip: Option<u64>) {
+        let first = || Tally { file_offset: ring.file_offset(offset), ip, ..Tally::default() };
+        self.0.entry(reason.clone()).or_insert_with(first).count += 1;
+    }
+
+    pub fn add_bytes(&mut self, reason: Option<&Reason>, bytes: u64) {
+        self.0.entry(reason.cloned().unwrap_or(Reason::NoSync)).or_default().bytes += bytes;
+    }
+
+    pub fn report(&self, name: &str, size: u64, diagnostics: &Diagnostics) {
+        for (reason, Tally { count, bytes, file_offset, ip }) in &self.0 {
+            let place = ip.map_or(String::new(), |ip| format!(", address {ip:#x}"));
+            let times = if *count == 1 {
+                "once, at".to_owned()
+            } else {
+                format!("{count} times, first at")
+            };
+            let share = 100.0 * *bytes as f64 / size.max(1) as f64;
+            let cost = format!(
+                "{times} offset {file_offset:#x}{place}; {bytes} bytes of trace ({share:.1}%) are skipped"
+            );
+            match reason {
+                Reason::NoCode(path, remedy) => diagnostics.gap(format!("{name}: the trace needs the code of {path}: {cost}\n  {remedy}")),
+                Reason::Damage(cause, erratum) => {
+                    let advice = match erratum {
+                        Some(erratum) => format!("the processor's erratum {erratum} would explain that"),
+                        None => "the file is damaged, or a binary is not the one that ran: check `ptdec buildid-list`".to_owned(),
+                    };
+                    diagnostics.damage(format!("{name}: {cause}: {cost}\n  {advice}"));
+                }
+                Reason::Mismatch => diagnostics.gap(format!(
+                    "{name}: the trace does not fit the kernel's code: {cost}\n  the kernel changes its own code; record with `perf record --kcore`"
+                )),
+                Reason::Overflow => diagnostics.gap(format!(
+                    "{name}: the processor dropped packets {times} offset {file_offset:#x}\n  trace less: with --filter, or without cyc"
+                )),
+                Reason::Lost => diagnostics.gap(format!("{name}: the trace breaks off {times} offset {file_offset:#x}\n  decoding goes on at the next PSB")),
+                Reason::NoSync => diagnostics.gap(format!("{name}: {bytes} bytes of trace ({share:.1}%) come before a PSB, and cannot be decoded")),
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! How a trace was recorded: AUXTRACE_INFO, the trace event and the processor.
+
+use ptdec_core::perf::{AttrFlags, Body, SampleFormat, TimeConv, Words};
+use ptdec_pt::{Config, Errata};
+
+use crate::perfdata::read::{Event, Feature, Header, Reader};
+
+/// What made a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Intel Processor Trace.
+    Pt,
+    /// Intel Branch Trace Store.
+    Bts,
+}
+
+/// The places of AUXTRACE_INFO's fields. Old files have fewer; a missing one is zero.
+mod field {
+    pub const PMU: usize = 0;
+    pub const TIME_SHIFT: usize = 1;
+    pub const TIME_MULT: usize = 2;
+    pub const TIME_ZERO: usize = 3;
+    pub const HAS_TIME_ZERO: usize = 4;
+    pub const BTS_SNAPSHOT: usize = 5;
+    pub const TSC_MASK: usize = 5;
+    pub const SWITCH_SOURCE: usize = 7;
+    pub const SNAPSHOT: usize = 8;
+    pub const PER_CPU: usize = 9;
+    pub const MTC_PERIOD_MASK: usize = 11;
+    pub const TSC_TICKS: usize = 12;
+    pub const CRYSTAL_TICKS: usize = 13;
+    pub const NOMINAL_RATIO: usize = 15;
+}
+
+/// How a recording's trace is to be decoded.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// What made it.
+    pub kind: Kind,
+    /// The event that recorded it.
+    pub event: Event,
+    /// For the PT decoder: the clocks, and the recorded processor's errata.
+    pub config: Config,
+    /// How its TSC becomes the recording's time; `None` if that cannot be told.
+    pub clock: Option<TimeConv>,
+    /// Whether each ring is one processor's, not one thread's.
+    pub is_per_cpu: bool,
+    /// Whether its buffers are snapshots, which may overlap.
+    pub is_snapshot: bool,
+    /// Whether `sched:sched_switch` samples say which thread runs.
+    pub(super) uses_sched_switch: bool,
+}
+
+impl Settings {
+    /// The settings of the PT or BTS trace in a recording, if it has one.
+    pub fn read(reader: &Reader) -> Option<Self> {
+        reader.first_records().find_map(|record| match record.body().ok()? {
+            Body::AuxtraceInfo(1, fields) => Self::new(Kind::Pt, fields, reader.header()),
+            Body::AuxtraceInfo(2, fields) => Self::new(Kind::Bts, fields, reader.header()),
+            _ => None,
+        })
+    }
+
+    fn new(kind: Kind, fields: Words<'_>, header: &Header) -> Option<Self> {
+        let (get, is_pt) = (|place| fields.get(place).unwrap_or(0), kind == Kind::Pt);
+        let event =
+            header.events.iter().find(|event| u64::from(event.attr.kind) == get(field::PMU))?;
+        let is_timed = is_pt
+            && get(field::HAS_TIME_ZERO) != 0
+            && event.attr.config & get(field::TSC_MASK) != 0
+            && header.events.iter().all(|event| event.has(SampleFormat::TIME))
+            && !event.attr.flags.contains(AttrFlags::USE_CLOCKID);
+        let clock = TimeConv {
+            shift: get(field::TIME_SHIFT),
+            mult: get(field::TIME_MULT),
+            zero: get(field::TIME_ZERO),
+        };
+        let mut config = Config::default();
+        let period_mask = get(field::MTC_PERIOD_MASK);
+        config.clock.mtc_frequency =
+            (event.attr.config & period_mask).unbounded_shr(period_mask.trailing_zeros()) as u8;
+        config.clock.tsc_ticks = get(field::TSC_TICKS) as u32;
+        config.clock.crystal_ticks = get(field::CRYSTAL_TICKS) as u32;
+        config.clock.nominal_ratio = get(field::NOMINAL_RATIO) as u8;
+        config.errata = errata(header).unwrap_or(config.errata);
+        // One missing library should cost its own instructions, not all up to the next PSB.
+        config.resync = true;
+        Some(Self {
+            kind,
+            event: event.clone(),
+            config,
+            clock: Some(clock).filter(|clock| is_timed && clock.mult != 0),
+            is_per_cpu: is_pt && get(field::PER_CPU) != 0,
+            is_snapshot: get(if is_pt { field::SNAPSHOT } else { field::BTS_SNAPSHOT }) != 0,
+            uses_sched_switch: is_pt && get(field::SWITCH_SOURCE) == 1,
+        })
+    }
+
+    /// Whether the kernel was traced too.
+    pub fn traces_kernel(&self) -> bool {
+        !self.event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)
+    }
+}
+
+fn errata(header: &Header) -> Option<Errata> {
+    let cpu = header.features.text(Feature::CPUID)?;
+    let mut numbers =
+        cpu.strip_prefix("GenuineIntel,")?.split(',').map(|number| number.parse().ok());
+    Errata::of_cpu(numbers.next()??, numbers.next()??)
+}

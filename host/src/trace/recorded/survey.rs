@@ -1,0 +1,153 @@
+//! The first pass over a recording: it finds the trace, and who ran when.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use ptdec_core::perf::{AuxFlags, Body, Misc};
+
+use super::ring::Buffer;
+use super::timeline::{Changes, Timeline};
+use super::{Context, Ring, Settings};
+use crate::diagnostics::Diagnostics;
+use crate::machine::Machine;
+use crate::sample::{Recording, Sample, Sideband, Sink};
+
+/// A recording's trace, with all that is needed to decode any part of it.
+pub struct Traces {
+    /// How it was recorded.
+    pub settings: Settings,
+    /// Its bytes, by the ring's index.
+    pub rings: Vec<Ring>,
+    pub(super) timeline: Timeline,
+}
+
+impl Traces {
+    /// Reads all of the recording's records, and tells `diagnostics` of any damage to them.
+    /// `settings` come from [`Settings::read`].
+    pub fn survey(
+        recording: &Recording,
+        settings: Settings,
+        diagnostics: &Diagnostics,
+    ) -> Result<Self> {
+        let (buffers, cuts, changes) = Default::default();
+        let mut survey = Survey { settings: &settings, buffers, cuts, changes, poked_at: 0 };
+        let machine = recording.new_machine().keeping_old_maps();
+        let replayed = recording.replay_stored(machine, diagnostics, &mut survey)?;
+        let Survey { buffers, mut cuts, changes, .. } = survey;
+        let rings = buffers.values().map(|buffers: &Vec<Buffer>| {
+            let first = buffers[0].0;
+            let mut cuts = cuts
+                .remove(&if settings.is_per_cpu { first.cpu } else { first.tid })
+                .unwrap_or_default();
+            cuts.sort_unstable();
+            cuts.dedup();
+            Ring::new(buffers, &cuts, &settings)
+        });
+        let rings = rings.filter(|ring| !ring.stretches.is_empty()).collect();
+        Ok(Self { settings, rings, timeline: Timeline::new(changes, replayed.machine) })
+    }
+
+    /// How many bytes all rings have.
+    pub fn size(&self) -> u64 {
+        self.rings.iter().map(Ring::size).sum()
+    }
+
+    /// Who ran in `ring` at `time`; without a time, at the end.
+    pub fn context(&self, ring: &Ring, time: Option<u64>) -> Context<'_> {
+        self.timeline.context(ring, time.unwrap_or(u64::MAX))
+    }
+}
+
+struct Survey<'a> {
+    settings: &'a Settings,
+    buffers: BTreeMap<u32, Vec<Buffer>>,
+    /// By processor, or by thread: the positions at which the kernel lost trace.
+    cuts: BTreeMap<i32, Vec<u64>>,
+    changes: Changes,
+    poked_at: u64,
+}
+
+impl Survey<'_> {
+    fn runs(&mut self, cpu: u32, time: u64, tid: i32) {
+        self.changes.cpus.entry(cpu).or_default().set(time, tid);
+    }
+
+    /// Notes what the machine now knows of a thread, its process and the kernel.
+    fn update(&mut self, machine: &Machine, time: u64, pid: i32, tid: i32) {
+        if let Some(thread) = machine.thread(tid) {
+            self.changes.threads.entry(tid).or_default().set(time, thread);
+        }
+        self.changes.processes.entry(pid).or_default().set(time, machine.space(pid).generation());
+        self.update_kernel(machine, time);
+    }
+
+    fn update_kernel(&mut self, machine: &Machine, time: u64) {
+        if self.settings.traces_kernel() || time == 0 {
+            self.changes.kernel.set(time, (machine.kernel().generation(), self.poked_at));
+        }
+    }
+
+    fn poke(&mut self, time: u64, address: u64, old: &[u8], new: &[u8]) {
+        for (place, (at, &byte)) in (address..u64::MAX).zip(new).enumerate() {
+            let is_first = !self.changes.pokes.contains_key(&at);
+            let history = self.changes.pokes.entry(at).or_default();
+            old.get(place)
+                .filter(|_| is_first)
+                .into_iter()
+                .for_each(|&before| history.set(0, before));
+            history.set(time, byte);
+        }
+        self.poked_at = time;
+    }
+}
+
+impl Sink for Survey<'_> {
+    fn sample(&mut self, sample: &Sample<'_>) -> Result<()> {
+        let format = sample.event.tracepoint.as_ref().filter(|_| self.settings.uses_sched_switch);
+        let field = format
+            .filter(|format| format.name == "sched_switch")
+            .and_then(|format| format.field("next_pid"));
+        if let Some(tid) = field.and_then(|field| field.integer(sample.fields.raw)) {
+            self.runs(sample.fields.cpu, sample.fields.time, tid as i32);
+        }
+        Ok(())
+    }
+
+    fn sideband(&mut self, record: &Sideband<'_>) -> Result<()> {
+        let (machine, id, stored) = (record.scope.machine, record.id, record.stored);
+        let is_out = stored.record.header().misc.contains(Misc::SWITCH_OUT);
+        match record.body {
+            Body::Auxtrace(trace) => {
+                let offset = stored.offset + stored.record.as_bytes().len() as u64;
+                self.buffers.entry(trace.ring).or_default().push((
+                    trace,
+                    stored.keep_payload(),
+                    offset,
+                ));
+            }
+            Body::Aux(aux) if aux.flags.contains(AuxFlags::TRUNCATED) => {
+                let owner = if self.settings.is_per_cpu { id.cpu as i32 } else { id.task.tid };
+                self.cuts.entry(owner).or_default().push(aux.offset.wrapping_add(aux.size));
+            }
+            Body::ItraceStart(task) => self.runs(id.cpu, id.time, task.tid),
+            Body::SwitchCpuWide(next) if is_out => self.runs(id.cpu, id.time, next.tid),
+            // A thread that is exiting has lost its number.
+            Body::Switch | Body::SwitchCpuWide(_) if !is_out && id.task.tid != -1 => {
+                self.runs(id.cpu, id.time, id.task.tid)
+            }
+            Body::Mmap(map, _) => self.update(machine, id.time, map.task.pid, map.task.tid),
+            Body::Mmap2(record) => {
+                self.update(machine, id.time, record.map.task.pid, record.map.task.tid)
+            }
+            Body::Comm(task, _) => self.update(machine, id.time, task.pid, task.tid),
+            Body::Fork(fork) => self.update(machine, id.time, fork.pid, fork.tid),
+            Body::TextPoke(address, old, new) => {
+                self.poke(id.time, address, old, new);
+                self.update_kernel(machine, id.time);
+            }
+            Body::Ksymbol(..) => self.update_kernel(machine, id.time),
+            _ => {}
+        }
+        Ok(())
+    }
+}

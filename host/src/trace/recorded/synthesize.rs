@@ -1,0 +1,335 @@
+//! Makes samples from a ring's items.
+
+use anyhow::Result;
+use ptdec_core::perf::{self, CpuMode, Task};
+use ptdec_core::{Addresses, Event, EventKind};
+use rustc_hash::FxHashMap;
+
+use super::events::Made;
+use super::items::{Item, Rare};
+use super::losses::{Losses, Reason, perf_error};
+use super::stacks::{Stack, is_kernel};
+use super::{Context, Period, Plan, Ring};
+use crate::sample::{BranchFlags as Flags, Detail, Sample, Sink, TraceError, Traced};
+
+/// How far one ring has come.
+pub struct Position<'a> {
+    ring: &'a Ring,
+    pub context: Context<'a>,
+    /// The running thread's place among the stacks.
+    stack: usize,
+    /// Instructions since the last one that was a sample.
+    ran: u64,
+    times: u64,
+    ratio: u8,
+    /// Why the last gap came, until the next PSB.
+    gap: Option<Reason>,
+}
+
+impl<'a> Position<'a> {
+    pub fn new(ring: &'a Ring, context: Context<'a>) -> Self {
+        Self { ring, context, stack: 0, ran: 0, times: 1, ratio: 0, gap: None }
+    }
+}
+
+pub struct Synthesizer<'a> {
+    pub plan: &'a Plan,
+    pub losses: Losses,
+    stacks: Vec<Stack>,
+    /// By thread and, for the idle thread that every processor has, by processor.
+    stack_places: FxHashMap<(i32, Option<u32>), usize>,
+    has_memory: bool,
+    to_skip: u64,
+    /// Kept between samples, since most of it never changes.
+    fields: perf::Sample<'static>,
+    chain: Vec<u64>,
+}
+
+impl<'a> Synthesizer<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        Self {
+            plan,
+            losses: Losses::default(),
+            stacks: vec![Stack::default()],
+            stack_places: FxHashMap::default(),
+            has_memory: plan.itrace.needs_stacks() || plan.itrace.last_branches > 0,
+            to_skip: plan.itrace.skip,
+            fields: perf::Sample::default(),
+            chain: Vec::new(),
+        }
+    }
+
+    /// What ran during a gap is not known, so neither is the stack after it.
+    pub fn restart(&mut self, position: &mut Position<'a>) {
+        self.stacks[position.stack] = Stack::default();
+        position.gap = None;
+    }
+
+    /// Plays `items` up to the next time, which it returns.
+    #[inline]
+    pub fn play(
+        &mut self,
+        at: &mut Position<'a>,
+        items: &mut std::vec::IntoIter<Item<'a>>,
+        sink: &mut dyn Sink,
+    ) -> Result<Option<u64>> {
+        self.describe(at);
+        for item in items {
+            match item {
+                Item::Time(tsc) => return Ok(Some(tsc)),
+                Item::Branch { from, to, flags, length, bits } => self.branch(
+                    at,
+                    (from, to, length),
+                    Traced { flags, bits, ..Traced::default() },
+                    sink,
+                )?,
+                Item::Instructions { addresses, count, flags, bits } => self.instructions(
+                    at,
+                    (addresses, count),
+                    Traced { flags, bits, ..Traced::default() },
+                    sink,
+                )?,
+                Item::Sampled { ip, count, bits } => {
+                    let period = std::mem::take(&mut at.ran) + count;
+                    self.emit(
+                        at,
+                        Made::Instructions,
+                        (ip, period),
+                        Traced { bits, ..Traced::default() },
+                        sink,
+                    )?;
+                }
+                Item::Ran(count) => at.ran += count,
+                Item::Times(times) => at.times = times,
+                Item::Rare(rare) => self.rare(at, *rare, sink)?,
+            }
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    fn describe(&mut self, at: &Position<'a>) {
+        let scope = &at.context.scope;
+        self.fields.task = Task { pid: scope.thread.pid, tid: scope.thread.tid };
+        (self.fields.time, self.fields.cpu) =
+            (scope.time.unwrap_or(0), at.ring.cpu.unwrap_or(u32::MAX));
+    }
+
+    #[inline(always)]
+    fn branch(
+        &mut self,
+        at: &Position<'a>,
+        (from, to, length): (u64, u64, u8),
+        mut traced: Traced,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let (itrace, flags) = (&self.plan.itrace, traced.flags);
+        if self.has_memory {
+            let stack = &mut self.stacks[at.stack];
+            // A BTS record does not say how long its instruction is.
+            let is_unmeasured =
+                length == 0 && flags.contains(Flags::CALL) && !flags.contains(Flags::ASYNC);
+            let length = if is_unmeasured { measure(at, from) } else { length };
+            stack.follow(to, from.wrapping_add(length.into()), flags);
+            traced.depth = stack.depth() + u32::from(flags.contains(Flags::RETURN));
+            if itrace.last_branches > 0 {
+                stack.remember(from, to, flags, itrace.last_branches);
+            }
+            if !flags.is_empty() && !flags.intersects(itrace.branches) {
+                return Ok(());
+            }
+        }
+        self.fields.address = to;
+        self.emit(at, Made::Branches, (from, 1), traced, sink)
+    }
+
+    #[inline(always)]
+    fn instructions(
+        &mut self,
+        at: &mut Position<'a>,
+        (addresses, count): (Addresses, u8),
+        last: Traced,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let Some(Period::Instructions(period)) = self.plan.itrace.instructions else {
+            return Ok(());
+        };
+        if at.ran + u64::from(count) < period {
+            at.ran += u64::from(count);
+            return Ok(());
+        }
+        let plain = Traced { flags: last.flags & Flags::IN_TRANSACTION, ..last };
+        for (ip, left) in addresses.zip((0..count).rev()) {
+            at.ran += 1;
+            if at.ran >= period {
+                at.ran = 0;
+                self.emit(
+                    at,
+                    Made::Instructions,
+                    (ip, period),
+                    if left == 0 { last } else { plain },
+                    sink,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn emit(
+        &mut self,
+        at: &Position<'a>,
+        made: Made,
+        (ip, period): (u64, u64),
+        traced: Traced,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let Some(event) = self.plan.event(made) else { return Ok(()) };
+        if self.to_skip > 0 {
+            self.to_skip -= 1;
+            return Ok(());
+        }
+        self.fields.address = if made == Made::Branches { self.fields.address } else { 0 };
+        let known = if ip == 0 { self.fields.address } else { ip };
+        self.fields.misc = if is_kernel(known) { CpuMode::Kernel } else { CpuMode::User }.into();
+        (self.fields.ip, self.fields.period) = (ip, period);
+        let sample = Sample {
+            event,
+            scope: at.context.scope,
+            period,
+            count: at.times,
+            fields: &self.fields,
+            traced: Some(&traced),
+        };
+        if !self.has_memory || made == Made::Branches {
+            return sink.sample(&sample);
+        }
+        let (stack, mut fields) = (&mut self.stacks[at.stack], self.fields);
+        stack.chain(ip, self.plan.itrace.call_chain, &mut self.chain);
+        let traced = Traced { depth: stack.depth(), ..traced };
+        (fields.call_chain, fields.branches) =
+            (self.chain[..].into(), stack.last_branches().into());
+        sink.sample(&Sample { fields: &fields, traced: Some(&traced), ..sample })
+    }
+
+    #[inline(never)]
+    fn rare(&mut self, at: &mut Position<'a>, rare: Rare<'a>, sink: &mut dyn Sink) -> Result<()> {
+        match rare {
+            Rare::Switch(mut context) => {
+                context.scope.time = at.context.scope.time;
+                at.context = context;
+                self.describe(at);
+                let tid = context.scope.thread.tid;
+                at.stack = *self
+                    .stack_places
+                    .entry((tid, at.ring.cpu.filter(|_| tid == 0)))
+                    .or_insert_with(|| {
+                        self.stacks.push(Stack::default());
+                        self.stacks.len() - 1
+                    });
+                Ok(())
+            }
+            Rare::Event(event) => self.event(at, &event, sink),
+            Rare::Error(error) => {
+                let reason = Reason::of(&error, &at.context, at.gap.as_ref());
+                self.gap(at, reason, (error.offset, error.ip), perf_error(error.cause), sink)
+            }
+            Rare::Lost(offset) => self.gap(
+                at,
+                Reason::Lost,
+                (offset.saturating_sub(1), None),
+                (8, "Lost trace data"),
+                sink,
+            ),
+            Rare::Skipped(bytes) => {
+                self.losses.add_bytes(at.gap.as_ref(), bytes);
+                Ok(())
+            }
+        }
+    }
+
+    fn gap(
+        &mut self,
+        at: &mut Position<'a>,
+        reason: Reason,
+        (offset, ip): (u64, Option<u64>),
+        (code, message): (u32, &'static str),
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        self.losses.add(&reason, at.ring, offset, ip);
+        let itrace = &self.plan.itrace;
+        let is_hidden =
+            (code == 7 && itrace.hides_overflows) || (code == 8 && itrace.hides_lost_data);
+        self.restart(at);
+        at.gap = Some(reason);
+        let (time, cpu, task) = (at.context.scope.time, at.ring.cpu, self.fields.task);
+        let error = TraceError { code, message, time, cpu, task, ip: ip.unwrap_or(0) };
+        if itrace.errors && !is_hidden { sink.trace_error(&error) } else { Ok(()) }
+    }
+
+    fn event(&mut self, at: &mut Position<'a>, event: &Event, sink: &mut dyn Sink) -> Result<()> {
+        let (mut ratio, has_ip) = (None, event.ip.is_some());
+        let detail = |made, detail| {
+            Some((made, Traced { detail: Some(detail), bits: 64, ..Traced::default() }))
+        };
+        let transaction =
+            |flags| Some((Made::Transactions, Traced { flags, bits: 64, ..Traced::default() }));
+        let sample = match event.kind {
+            EventKind::Overflow => {
+                return self.gap(
+                    at,
+                    Reason::Overflow,
+                    (event.offset, event.ip),
+                    (7, "Overflow packet"),
+                    sink,
+                );
+            }
+            EventKind::Sync { ratio: restated } => {
+                (at.gap, ratio) = (None, restated);
+                detail(Made::Psb, Detail::Psb { offset: event.offset })
+            }
+            EventKind::CoreBusRatio { ratio: new } => {
+                ratio = Some(new);
+                None
+            }
+            EventKind::TransactionBegin => transaction(Flags::IN_TRANSACTION),
+            EventKind::TransactionCommit => transaction(Flags::empty()),
+            EventKind::TransactionAbort => transaction(Flags::BRANCH | Flags::ABORT),
+            EventKind::Ptwrite { payload, .. } => {
+                detail(Made::Ptwrite, Detail::Ptwrite { payload, has_ip })
+            }
+            EventKind::ExecutionStop => {
+                detail(Made::ExecutionStop, Detail::ExecutionStop { has_ip })
+            }
+            EventKind::Mwait { hints, extensions } => detail(
+                Made::Mwait,
+                Detail::Mwait { hints: hints as u8, extensions: extensions as u8 & 3 },
+            ),
+            EventKind::PowerEntry { state, sub_state, hardware } => detail(
+                Made::PowerEntry,
+                Detail::PowerEntry { is_hardware: hardware, state, sub_state },
+            ),
+            EventKind::PowerExit { last, deepest, interrupt, store, autonomous } => {
+                let reason = u8::from(interrupt) | u8::from(store) << 2 | u8::from(autonomous) << 3;
+                detail(Made::PowerExit, Detail::PowerExit { deepest, last, reason })
+            }
+            _ => None,
+        };
+        let nominal_ratio = self.plan.settings.config.clock.nominal_ratio;
+        let changed = ratio.filter(|&ratio| std::mem::replace(&mut at.ratio, ratio) != ratio);
+        let clock =
+            changed.and_then(|ratio| detail(Made::Cbr, Detail::Cbr { ratio, nominal_ratio }));
+        let ip = event.ip.unwrap_or(0);
+        sample
+            .into_iter()
+            .chain(clock)
+            .try_for_each(|(made, traced)| self.emit(at, made, (ip, 1), traced, sink))
+    }
+}
+
+#[cold]
+fn measure(at: &Position<'_>, address: u64) -> u8 {
+    let code = at.context.scope.locate_any(address).code();
+    ptdec_core::x86::decode(code, ptdec_core::x86::Mode::Bits64)
+        .map_or(0, |instruction| instruction.length)
+}

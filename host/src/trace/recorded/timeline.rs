@@ -1,0 +1,135 @@
+//! Who ran where, with what code, at each moment of a recording.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ptdec_core::{Memory, Space};
+use rustc_hash::FxHashMap;
+
+use super::Ring;
+use crate::machine::{AddressSpace, Machine, Scope, Thread};
+
+/// A value that changes over time.
+pub struct History<T>(Vec<(u64, T)>);
+
+impl<T> Default for History<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Copy + PartialEq> History<T> {
+    pub fn set(&mut self, time: u64, value: T) {
+        match self.0.last() {
+            Some(&(_, last)) if last == value => {}
+            last => self.0.push((last.map_or(time, |last| time.max(last.0)), value)),
+        }
+    }
+
+    /// The value at `time`, or the first if that is later. Lowers `until` to the next change.
+    fn at(&self, time: u64, until: &mut u64) -> Option<T> {
+        let next = self.0.partition_point(|change| change.0 <= time).max(1);
+        *until = self.0.get(next).map_or(*until, |change| change.0.min(*until));
+        Some(self.0.get(next - 1)?.1)
+    }
+}
+
+/// All that changed during a recording. Maps are known by their generation.
+#[derive(Default)]
+pub struct Changes {
+    pub cpus: FxHashMap<u32, History<i32>>,
+    pub threads: FxHashMap<i32, History<Thread>>,
+    pub processes: FxHashMap<i32, History<u64>>,
+    /// With the time of the last change to its code.
+    pub kernel: History<(u64, u64)>,
+    pub pokes: BTreeMap<u64, History<u8>>,
+}
+
+pub struct Timeline {
+    changes: Changes,
+    pub machine: Machine,
+    /// Each generation as it was at its end. Maps are only added until then, so code is found
+    /// even where a trace's time, which is an estimate, lies before its map's.
+    spaces: FxHashMap<u64, Arc<AddressSpace>>,
+    versions: Mutex<FxHashMap<[u64; 3], u32>>,
+}
+
+/// A thread and its code, for a while. It is the [`Memory`] of that part of a trace.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    /// The thread and its maps. Its `time` is not set.
+    pub scope: Scope<'a>,
+    /// When something changes.
+    pub(super) until: u64,
+    poked_at: u64,
+    pokes: &'a BTreeMap<u64, History<u8>>,
+    version: u32,
+}
+
+impl Timeline {
+    /// `machine` has seen the last record, and has kept its old maps.
+    pub fn new(changes: Changes, machine: Machine) -> Self {
+        let spaces =
+            machine.all_spaces().map(|space| (space.generation(), space.clone())).collect();
+        Self { changes, machine, spaces, versions: Mutex::default() }
+    }
+
+    /// How often the context of `ring` can change.
+    pub fn changes(&self, ring: &Ring) -> usize {
+        ring.cpu.and_then(|cpu| self.changes.cpus.get(&cpu)).map_or(0, |history| history.0.len())
+    }
+
+    pub fn context(&self, ring: &Ring, time: u64) -> Context<'_> {
+        let (changes, machine, mut until) = (&self.changes, &self.machine, u64::MAX);
+        let running = ring.cpu.and_then(|cpu| changes.cpus.get(&cpu)?.at(time, &mut until));
+        let tid = running.unwrap_or(ring.tid);
+        let thread = changes.threads.get(&tid).and_then(|history| history.at(time, &mut until));
+        let thread = thread.or(machine.thread(tid)).unwrap_or(Thread { tid, ..Thread::NOBODY });
+        let user =
+            changes.processes.get(&thread.pid).and_then(|history| history.at(time, &mut until));
+        let (kernel, poked_at) = changes.kernel.at(time, &mut until).unwrap_or_default();
+        let space = |generation| self.spaces.get(&generation).unwrap_or(machine.space(i32::MIN));
+        let scope = Scope {
+            thread,
+            time: None,
+            user: space(user.unwrap_or(0)),
+            kernel: space(kernel),
+            machine,
+        };
+        let mut versions = self.versions.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = versions.len() as u32;
+        let version = *versions.entry([user.unwrap_or(0), kernel, poked_at]).or_insert(next);
+        Context { scope, until, poked_at, pokes: &changes.pokes, version }
+    }
+}
+
+impl Context<'_> {
+    /// Whether `address` is in a map that no exec has done away with.
+    pub(super) fn maps(&self, address: u64) -> bool {
+        self.scope.locate_any(address).map.is_some_and(|map| !map.is_stale)
+    }
+}
+
+impl PartialEq for Context<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.scope.thread, self.until, self.version)
+            == (other.scope.thread, other.until, other.version)
+    }
+}
+
+impl Memory for Context<'_> {
+    fn read(&mut self, _: Space, address: u64, buffer: &mut [u8]) -> usize {
+        let code = self.scope.locate_any(address).code();
+        let count = code.len().min(buffer.len());
+        buffer[..count].copy_from_slice(&code[..count]);
+        for (at, history) in self.pokes.range(address..address.saturating_add(count as u64)) {
+            let byte = &mut buffer[(at - address) as usize];
+            *byte = history.at(self.poked_at, &mut 0).unwrap_or(*byte);
+        }
+        count
+    }
+
+    fn version(&self, _: Space) -> u32 {
+        self.version
+    }
+}
