@@ -8,7 +8,6 @@ mod data_source;
 mod filter;
 mod input;
 mod memo;
-mod progress;
 mod recording;
 mod replay;
 mod totals;
@@ -23,11 +22,10 @@ pub use self::data_source::DataSource;
 pub use self::filter::Filter;
 pub use self::input::Input;
 pub use self::memo::Memo;
-pub use self::progress::Progress;
 pub use self::recording::{Recording, Replayed};
 pub use self::totals::Totals;
 pub use self::trace_text::TraceText;
-pub use self::traced::{BranchFlags, Detail, TraceError, Traced};
+pub use self::traced::{BranchFlags, Detail, Flow, TraceError, Traced};
 use crate::machine::{Location, Scope};
 pub use crate::perfdata::read::Event;
 use crate::perfdata::read::Stored;
@@ -129,6 +127,12 @@ pub trait Sink {
     /// Whether it writes to standard output as it goes, where a progress bar would be in the way.
     fn prints(&self) -> bool {
         false
+    }
+
+    /// Takes a trace's own flow, if [`Itrace::flow`](crate::trace::recorded::Itrace::flow) is set:
+    /// in order for each thread, with the time in `scope`.
+    fn flow(&mut self, _scope: &Scope<'_>, _cpu: Option<u32>, _flow: Flow<'_>) -> Result<()> {
+        Ok(())
     }
 
     /// Takes a gap in a decoded trace, if `--itrace` has `e`. Warnings are given either way.

@@ -6,11 +6,14 @@ use anyhow::Result;
 use ptdec_core::perf::RecordType;
 
 use super::replay::Replay;
-use super::{Event, Input, Progress, Sink, Totals};
+use super::{Event, Input, Sample, Sink, Totals};
 use crate::diagnostics::Diagnostics;
 use crate::image::{BuildId, Catalog, RecordedSystem, Search};
 use crate::machine::{Machine, is_kernel_itself};
 use crate::perfdata::read::{Feature, Header, Reader};
+use crate::perfdata::write::bundle::{self, Unpacked};
+use crate::progress::Progress;
+use crate::sys::MappedFile;
 use crate::trace::recorded::{Itrace, Kind, Plan, Settings, Traces};
 
 /// A recording, ready to be replayed.
@@ -19,6 +22,8 @@ pub struct Recording {
     catalog: Arc<Catalog>,
     events: Vec<Event>,
     plan: Option<Plan>,
+    /// Its files last as long as this does.
+    _bundle: Option<Unpacked>,
 }
 
 /// What is left when a replay has ended.
@@ -33,11 +38,23 @@ impl Recording {
     /// Opens what `input` names.
     pub fn open(input: &Input, diagnostics: &Diagnostics) -> Result<Self> {
         input.search.check()?;
-        let path = input.path();
-        let reader = Reader::open(path, diagnostics)?;
+        let (path, mut search) = (input.path(), input.search.clone());
+        let bundle = bundle::unpack(path)?;
+        let reader = match &bundle {
+            Some(bundle) => {
+                search.symfs.get_or_insert_with(|| bundle.symfs.clone());
+                search.kallsyms = search.kallsyms.or(bundle.kallsyms.clone());
+                Reader::from_bytes(
+                    &path.display().to_string(),
+                    MappedFile::open(&bundle.data)?.into(),
+                    diagnostics,
+                )?
+            }
+            None => Reader::open(path, diagnostics)?,
+        };
         let kcore_dir = Some(path.join("kcore_dir")).filter(|folder| folder.is_dir());
         let system = RecordedSystem { kcore_dir, ..recorded_system(reader.header()) };
-        Ok(Self::with_catalog(reader, Catalog::new(input.search.clone(), system)))
+        Ok(Self { _bundle: bundle, ..Self::with_catalog(reader, Catalog::new(search, system)) })
     }
 
     /// Takes over `reader`, and looks for its binaries as `search` says.
@@ -52,6 +69,7 @@ impl Recording {
             reader,
             catalog: Arc::new(catalog),
             plan: None,
+            _bundle: None,
         }
     }
 
@@ -114,7 +132,7 @@ impl Recording {
         sink: &mut dyn Sink,
     ) -> Result<Replayed> {
         let mut replay = Replay::new(&self.header().events, machine);
-        let mut progress = Progress::new(self.reader.size(), sink);
+        let mut progress = Progress::new(self.reader.size(), sink.prints());
         let (mut position, mut shown) = (0, 0);
         self.reader.in_time_order(diagnostics, |stored, _| {
             position += (stored.record.as_bytes().len() + stored.payload.len()) as u64;
@@ -136,13 +154,21 @@ impl Recording {
     ) -> Result<Replayed> {
         let traces = Traces::survey(self, plan.settings.clone(), diagnostics)?;
         let mut replay = Replay::new(&self.header().events, self.new_machine());
-        plan.run((&self.header().name, &traces), diagnostics, sink, |merge, sink| {
-            self.reader.in_time_order(&Diagnostics::silent(), |stored, time| {
-                merge.advance(time.unwrap_or(0), sink)?;
-                replay.record(stored, sink)
-            })
-        })?;
-        Ok(replay.finish())
+        let is_first = plan.itrace.shard.is_none_or(|shard| shard.index == 1);
+        let trace =
+            plan.run((&self.header().name, &traces), diagnostics, sink, |merge, sink| {
+                self.reader.in_time_order(&Diagnostics::silent(), |stored, time| {
+                    merge.advance(time.unwrap_or(0), sink)?;
+                    if is_first {
+                        replay.record(stored, sink)
+                    } else {
+                        replay.record(stored, &mut |_: &Sample<'_>| Ok(()))
+                    }
+                })
+            })?;
+        let mut replayed = replay.finish();
+        replayed.totals.trace = trace;
+        Ok(replayed)
     }
 
     /// Why a replay with these `totals` gave nothing to show, and what to do about it.

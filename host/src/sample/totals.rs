@@ -29,6 +29,8 @@ pub struct Totals {
     pub lost_samples: u64,
     /// Bytes of AUX data.
     pub aux_bytes: u64,
+    /// What was decoded of it.
+    pub trace: crate::trace::raw::Totals,
     aux_losses: u64,
     map_timeouts: u64,
     pub(super) malformed: Tally,

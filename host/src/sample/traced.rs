@@ -1,6 +1,7 @@
 //! What a decoded trace adds to a sample.
 
 use ptdec_core::perf::{BranchEntry, Task};
+use ptdec_core::{Block, Branch, Error, Event};
 
 bitflags::bitflags! {
     /// What kind of branch an instruction is, in perf's terms.
@@ -85,4 +86,21 @@ pub struct TraceError {
     pub task: Task,
     /// The last known address.
     pub ip: u64,
+    /// What the decoder found, with its place in the ring; `None` for an overflow or lost data.
+    pub cause: Option<Error>,
+}
+
+/// A piece of a trace's flow.
+#[derive(Clone, Copy, Debug)]
+pub enum Flow<'a> {
+    /// These ran, one after another, in one thread and at one time.
+    Blocks(&'a [Block]),
+    /// This ran so many times. Only a sink that has waived the order is given it.
+    Repeated(&'a Block, u64),
+    /// A BTS record, after the blocks that led to it. It comes even if the code is missing.
+    Record(&'a Branch),
+    /// This happened after the last block.
+    Event(&'a Event),
+    /// The flow breaks off: an error, an overflow or lost data.
+    Gap(&'a TraceError),
 }

@@ -3,15 +3,27 @@
 use anyhow::Result;
 use ptdec_bts::Layout;
 use ptdec_pt::Config;
+use tempfile::TempPath;
 
 use super::raw::{self, Shard, Source, Totals, View};
 use crate::diagnostics::Diagnostics;
 use crate::image::ImageSet;
+use crate::sample::Recording;
 
 /// A trace with its code.
 pub enum Trace {
-    Pt { source: Source, images: ImageSet, config: Config },
-    Bts { source: Source, images: ImageSet, layout: Layout },
+    Pt {
+        source: Source,
+        images: ImageSet,
+        config: Config,
+    },
+    Bts {
+        source: Source,
+        images: ImageSet,
+        layout: Layout,
+    },
+    /// With the temporary file that it may be in.
+    Recorded(Box<Recording>, Option<TempPath>),
 }
 
 /// How to share out the work.
@@ -36,6 +48,9 @@ impl Trace {
         consume: impl FnMut(V::Part) -> Result<()>,
     ) -> Result<Totals> {
         match self {
+            Self::Recorded(recording, _) => {
+                super::recorded::decode(recording, work, diagnostics, new_view(), consume)
+            }
             Self::Pt { source, images, config } if images.is_empty() => {
                 raw::explain_missing_code(source, *config, diagnostics)
             }

@@ -1,7 +1,7 @@
 //! From `report`'s flags and what was recorded to what is counted.
 
 use anyhow::{Result, ensure};
-use ptdec_core::perf::{Attr, BranchFormat, SampleFormat};
+use ptdec_core::perf::{BranchFormat, BreakpointType, SampleFormat};
 
 use super::{GraphOptions, GraphStyle, Key, Options, Order, Profile};
 use crate::diagnostics::Usage;
@@ -130,17 +130,15 @@ impl Request {
             order,
             threshold: request.threshold.unwrap_or(0.5),
         };
+        let all = |test: fn(&Event) -> bool| real().count() > 0 && real().all(test);
         let keys = match () {
             () if !self.sort.is_empty() => self.sort,
             () if by_branch => {
                 vec![Key::Comm, Key::DsoFrom, Key::SymbolFrom, Key::SymbolTo, Key::Cycles]
             }
-            () if real().count() > 0
-                && real().all(|event| {
-                    event.attr.kind == Attr::TRACEPOINT && event.tracepoint.is_some()
-                }) =>
-            {
-                vec![Key::Trace]
+            () if all(|event| event.tracepoint.is_some()) => vec![Key::Trace],
+            () if all(|event| event.attr.bp_type.contains(BreakpointType::WRITE)) => {
+                vec![Key::Comm, Key::Dso, Key::Access, Key::Srcline, Key::Symbol]
             }
             () => vec![Key::Comm, Key::Dso, Key::Symbol],
         };

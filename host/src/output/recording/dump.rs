@@ -9,19 +9,26 @@ use super::Text;
 use super::records::{self, c_hex};
 use crate::output::escape;
 use crate::perfdata::read::{Event, Header, Stored};
-use crate::sample::{self, Sideband, Sink};
+use crate::sample::{self, Recording, Sideband, Sink};
+use crate::trace::recorded::Kind;
 
 /// A sink that prints each stored record.
 pub struct Dump<'a> {
     header: &'a Header,
+    trace: Option<Kind>,
     text: Text,
     out: &'a mut dyn Write,
 }
 
 impl<'a> Dump<'a> {
-    /// Prints the records of the recording that has this `header`.
-    pub fn new(header: &'a Header, out: &'a mut dyn Write) -> Self {
-        Self { header, text: Text::default(), out }
+    /// Prints the records of `recording`.
+    pub fn new(recording: &'a Recording, out: &'a mut dyn Write) -> Self {
+        Self {
+            header: recording.header(),
+            trace: recording.trace_kind(),
+            text: Text::default(),
+            out,
+        }
     }
 
     /// Writes what is left.
@@ -80,6 +87,9 @@ impl Sink for Dump<'_> {
             _ => records::write(&record.stored.record, &record.body, record.id.id, out),
         }
         out.put("\n");
+        if let (Body::Auxtrace(_), Some(kind)) = (record.body, self.trace) {
+            super::packets::write(kind, record.stored.payload, out, self.out)?;
+        }
         Ok(out.flush_if_full(self.out)?)
     }
 }

@@ -85,7 +85,8 @@ fn preamble(profile: &Profile, totals: &Totals, style: &TableStyle, out: &mut Te
     writeln!(out, "#\n# Total Lost Samples: {}\n#", totals.lost_samples);
 }
 
-fn cell_text(key: Key, cell: &Cell) -> String {
+/// A cell as perf's table shows it, escaped.
+pub fn cell_text(key: Key, cell: &Cell) -> String {
     let text = match (cell, key) {
         (Cell::Text(text), _) => text.clone(),
         (Cell::Number(cpu), Key::Cpu) => format!("{cpu:03}"),

@@ -138,8 +138,8 @@ impl Reader {
         &self.header
     }
 
-    /// About how many bytes its records take, once decompressed; 0 for a stream.
-    pub fn size(&self) -> u64 {
+    /// About how many bytes its records take, once decompressed, unless it is a stream.
+    pub fn size(&self) -> Option<u64> {
         let stored: usize = self.parts.iter().map(|part| part.records.len()).sum();
         let compression = self
             .header
@@ -147,7 +147,7 @@ impl Reader {
             .get(Feature::COMPRESSED)
             .and_then(|mut fields| fields.read::<[u32; 4]>());
         let ratio = compression.map_or(1, |[.., ratio]| ratio.max(1));
-        if self.is_stream() { 0 } else { (stored as u64).saturating_mul(ratio.into()) }
+        (!self.is_stream()).then(|| (stored as u64).saturating_mul(ratio.into()))
     }
 
     /// Whether the records can be read only once.

@@ -115,6 +115,17 @@ impl Source {
         }))
     }
 
+    /// Trace from inside a recording, which may end in the middle of a packet.
+    pub fn stream(name: &str, offset: u64, input: Box<dyn Read>) -> Self {
+        Self {
+            name: name.into(),
+            offset,
+            is_clipped: true,
+            is_text: false,
+            content: Content::Stream(input),
+        }
+    }
+
     /// A dump that is part of the program.
     pub fn embedded(name: &str, bytes: &'static [u8]) -> Self {
         let content = Content::Static(bytes);

@@ -76,3 +76,13 @@ pub struct Totals {
     pub overflows: u64,
     pub skipped_bytes: u64,
 }
+
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.packets += other.packets;
+        self.errors += other.errors;
+        self.overflows += other.overflows;
+        self.skipped_bytes += other.skipped_bytes;
+    }
+}

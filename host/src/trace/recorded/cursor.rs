@@ -9,39 +9,9 @@ use ptdec_pt::{FlowDecoder, Memo, PacketDecoder};
 
 use super::follower::Follower;
 use super::hops::{Hopper, Hops};
+use super::items::{Itemizer, Part, Wishes};
 use super::ring::BTS_RECORD;
-use super::{Context, Kind, Ring, Stretch, Traces};
-
-/// Gathers what a part of a ring holds. Each stretch starts with a clone of one prototype.
-///
-/// [`FlowSink::time`] gives it the whole TSC, for [`Settings::clock`](super::Settings::clock).
-/// Offsets are places in the ring, for [`Ring::file_offset`]. It must not ask for a pause.
-#[allow(unused_variables, reason = "the names document the methods")]
-pub trait Collector<'a>: FlowSink + Clone + Send {
-    /// What it makes of one part.
-    type Output: Send;
-
-    /// What follows ran in `context`. This comes first of all, and all counted blocks of the
-    /// context before have been delivered.
-    fn switch(&mut self, context: &Context<'a>);
-
-    /// Gives up all that it has gathered since the last call.
-    fn take(&mut self) -> Self::Output;
-
-    /// Whether both, just after [`take`](Self::take), would make the same of the same flow.
-    fn agrees_with(&self, other: &Self) -> bool {
-        true
-    }
-
-    /// A BTS record, after the blocks that led to it. It comes even if the code is missing.
-    fn recorded_branch(&mut self, branch: &Branch) {}
-
-    /// An address that ran, if the code is not walked.
-    fn hop(&mut self, ip: u64) {}
-
-    /// Trace was lost here while recording.
-    fn lost(&mut self, offset: u64) {}
-}
+use super::{Kind, Ring, Stretch, Traces};
 
 #[derive(Clone)]
 enum Engine {
@@ -51,10 +21,10 @@ enum Engine {
 }
 
 #[derive(Clone)]
-pub struct Cursor<'a, C> {
+pub struct Cursor<'a> {
     stretch: &'a Stretch,
     engine: Engine,
-    follower: Follower<'a, C>,
+    follower: Follower<'a>,
 }
 
 /// Where a cursor is to be, and how it decodes.
@@ -63,16 +33,13 @@ pub struct Place<'a> {
     pub traces: &'a Traces,
     pub ring: &'a Ring,
     pub stretch: &'a Stretch,
-    pub quick: u8,
+    pub wishes: Wishes,
 }
 
-impl<'a, C: Collector<'a>> Cursor<'a, C> {
+impl<'a> Cursor<'a> {
     /// A cursor that has seen nothing before `offset`.
-    pub fn new(
-        Place { traces, ring, stretch, quick }: Place<'a>,
-        offset: u64,
-        collector: C,
-    ) -> Self {
+    pub fn new(Place { traces, ring, stretch, wishes }: Place<'a>, offset: u64) -> Self {
+        let (quick, itemizer) = (wishes.quick, Itemizer::new(wishes));
         let mut config = traces.settings.config;
         config.offset = offset;
         let engine = match traces.settings.kind {
@@ -82,11 +49,13 @@ impl<'a, C: Collector<'a>> Cursor<'a, C> {
             }
             Kind::Pt => Engine::Flow(Box::new(FlowDecoder::new(config))),
         };
-        Self {
-            stretch,
-            engine,
-            follower: Follower::new(traces, ring, stretch.reference, collector),
-        }
+        Self { stretch, engine, follower: Follower::new(traces, ring, stretch.reference, itemizer) }
+    }
+
+    /// For a cursor whose earlier output has been dropped.
+    pub fn announced(mut self) -> Self {
+        self.follower.announce();
+        self
     }
 
     pub fn agrees_with(&self, other: &Self) -> bool {
@@ -99,7 +68,7 @@ impl<'a, C: Collector<'a>> Cursor<'a, C> {
     }
 
     /// Decodes `range`, which must start where the last one ended.
-    pub fn decode(&mut self, range: Range<u64>, memo: &mut Memo<'_>) -> C::Output {
+    pub fn decode(&mut self, range: Range<u64>, memo: &mut Memo<'_>) -> Part<'a> {
         let (stretch, follower) = (self.stretch, &mut self.follower);
         let is_last = range.end == stretch.range().end;
         match &mut self.engine {
@@ -116,19 +85,20 @@ impl<'a, C: Collector<'a>> Cursor<'a, C> {
             Engine::Bts => decode_bts(stretch, range.clone(), follower),
         }
         if is_last && stretch.is_cut {
-            follower.collector.lost(range.end);
+            follower.itemizer.lost(range.end);
         }
-        follower.collector.take()
+        follower.itemizer.take()
     }
 }
 
-fn decode_flow<'a, 'b, C: Collector<'a>>(
+fn decode_flow<'a, 'b>(
     decoder: &mut FlowDecoder,
     slices: impl Iterator<Item = (u64, &'b [u8])>,
     is_last: bool,
     memo: &mut Memo<'_>,
-    follower: &mut Follower<'a, C>,
+    follower: &mut Follower<'a>,
 ) {
+    let before = decoder.packets();
     for mut bytes in slices.map(|(_, bytes)| Some(bytes)).chain(is_last.then_some(None)) {
         loop {
             let mut memory = follower.context;
@@ -144,6 +114,7 @@ fn decode_flow<'a, 'b, C: Collector<'a>>(
         }
     }
     memo.flush(follower);
+    follower.itemizer.part.packets += decoder.packets() - before;
 }
 
 struct Discard;
@@ -154,11 +125,7 @@ impl FlowSink for Discard {
 }
 
 /// A record depends only on the one before it, so no state is kept from one range to the next.
-fn decode_bts<'a, C: Collector<'a>>(
-    stretch: &Stretch,
-    range: Range<u64>,
-    follower: &mut Follower<'a, C>,
-) {
+fn decode_bts<'a>(stretch: &Stretch, range: Range<u64>, follower: &mut Follower<'a>) {
     /// Enough to reach back over the filler at the end of a buffer.
     const LEAD: u64 = 256 * BTS_RECORD as u64;
     let (mut cache, mut memory) = (vec![0; 1 << 14], follower.context);
@@ -169,8 +136,8 @@ fn decode_bts<'a, C: Collector<'a>>(
         if offset < range.start {
             walker.follow(offset, &branch, &mut memory, &mut Discard);
         } else {
-            branch.kind = walker.follow(offset, &branch, &mut memory, &mut follower.collector);
-            follower.collector.recorded_branch(&branch);
+            branch.kind = walker.follow(offset, &branch, &mut memory, &mut follower.itemizer);
+            follower.itemizer.recorded_branch(&branch);
         }
     };
     stretch.slices(start..range.end).for_each(|(_, bytes)| _ = decoder.feed(bytes, &mut visit));

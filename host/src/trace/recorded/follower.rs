@@ -1,20 +1,21 @@
-//! Keeps a decoder in step with the timeline: it stands between the decoder and a collector, and
+//! Keeps a decoder in step with the timeline: it stands between the decoder and the itemizer, and
 //! pauses the decoder when another thread, or other code, takes over.
 
 use ptdec_core::{Block, Error, Event, EventKind, FlowSink};
 
-use super::{Collector, Context, Ring, Traces};
+use super::items::Itemizer;
+use super::{Context, Ring, Traces};
 
 /// How many changes ahead a thread's code is looked for, when the trace's time lags.
 const MOST_AHEAD: usize = 8;
 const TSC_BITS: u32 = 56;
 
 #[derive(Clone)]
-pub struct Follower<'a, C> {
+pub struct Follower<'a> {
     traces: &'a Traces,
     ring: &'a Ring,
     reference: u64,
-    pub collector: C,
+    pub itemizer: Itemizer<'a>,
     pub context: Context<'a>,
     tsc: u64,
     /// The TSC at which `context` ends.
@@ -25,15 +26,15 @@ pub struct Follower<'a, C> {
     held: Vec<Event>,
 }
 
-impl<'a, C: Collector<'a>> Follower<'a, C> {
-    pub fn new(traces: &'a Traces, ring: &'a Ring, reference: u64, collector: C) -> Self {
+impl<'a> Follower<'a> {
+    pub fn new(traces: &'a Traces, ring: &'a Ring, reference: u64, itemizer: Itemizer<'a>) -> Self {
         let context = traces.context(ring, traces.settings.clock.map(|_| 0));
         let (next, held) = (Some(context), Vec::new());
         let mut follower = Self {
             traces,
             ring,
             reference,
-            collector,
+            itemizer,
             context,
             tsc: 0,
             deadline: 0,
@@ -47,7 +48,13 @@ impl<'a, C: Collector<'a>> Follower<'a, C> {
 
     pub fn agrees_with(&self, other: &Self) -> bool {
         (self.context, self.tsc, self.is_on) == (other.context, other.tsc, other.is_on)
-            && self.collector.agrees_with(&other.collector)
+            && self.itemizer.agrees_with(&other.itemizer)
+    }
+
+    /// Tells the itemizer the context and the time again.
+    pub fn announce(&mut self) {
+        self.next = Some(self.context);
+        self.switch();
     }
 
     /// Makes the change for which the decoder was paused.
@@ -56,16 +63,16 @@ impl<'a, C: Collector<'a>> Follower<'a, C> {
         let clock = self.traces.settings.clock.filter(|_| context.until != u64::MAX);
         self.deadline = clock.map_or(u64::MAX, |clock| clock.tsc(context.until).saturating_add(1));
         self.context = context;
-        self.collector.switch(&context);
+        self.itemizer.switch(&context);
         if self.tsc != 0 {
-            self.collector.time(self.tsc);
+            self.itemizer.time(self.tsc);
         }
         self.release();
     }
 
     #[cold]
     fn release(&mut self) {
-        self.held.drain(..).for_each(|event| self.collector.event(&event));
+        self.held.drain(..).for_each(|event| self.itemizer.event(&event));
     }
 
     #[cold]
@@ -91,13 +98,13 @@ impl<'a, C: Collector<'a>> Follower<'a, C> {
     }
 }
 
-impl<'a, C: Collector<'a>> FlowSink for Follower<'a, C> {
+impl<'a> FlowSink for Follower<'a> {
     #[inline(always)]
     fn block(&mut self, block: &Block) {
         if !self.held.is_empty() {
             self.release();
         }
-        self.collector.block(block);
+        self.itemizer.block(block);
     }
 
     fn event(&mut self, event: &Event) {
@@ -112,17 +119,17 @@ impl<'a, C: Collector<'a>> FlowSink for Follower<'a, C> {
             EventKind::Disabled { .. } | EventKind::Stop => self.is_on = false,
             _ => {}
         }
-        if self.next.is_some() { self.held.push(*event) } else { self.collector.event(event) }
+        if self.next.is_some() { self.held.push(*event) } else { self.itemizer.event(event) }
     }
 
     fn error(&mut self, error: &Error) {
         self.release();
         self.is_on = false;
-        self.collector.error(error);
+        self.itemizer.error(error);
     }
 
     fn skipped(&mut self, offset: u64, bytes: u64) {
-        self.collector.skipped(offset, bytes);
+        self.itemizer.skipped(offset, bytes);
     }
 
     #[inline]
@@ -135,7 +142,7 @@ impl<'a, C: Collector<'a>> FlowSink for Follower<'a, C> {
         if self.tsc >= self.deadline && (!self.is_on || self.traces.settings.traces_kernel()) {
             self.look_up();
         } else if self.next.is_none() {
-            self.collector.time(self.tsc);
+            self.itemizer.time(self.tsc);
         }
     }
 
@@ -146,10 +153,10 @@ impl<'a, C: Collector<'a>> FlowSink for Follower<'a, C> {
 
     #[inline(always)]
     fn needs_order(&self) -> bool {
-        self.collector.needs_order()
+        self.itemizer.needs_order()
     }
 
     fn repeated(&mut self, block: &Block, times: u64) {
-        self.collector.repeated(block, times);
+        self.itemizer.repeated(block, times);
     }
 }

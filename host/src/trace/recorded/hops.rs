@@ -3,7 +3,6 @@
 use ptdec_core::{Error, Event, EventKind, FlowSink};
 use ptdec_pt::{Clock, Config, Packet, PacketSink};
 
-use super::Collector;
 use super::follower::Follower;
 
 /// What has been seen of the packets so far.
@@ -23,20 +22,20 @@ impl Hops {
     }
 }
 
-pub struct Hopper<'h, 'a, C>(pub &'h mut Hops, pub &'h mut Follower<'a, C>);
+pub struct Hopper<'h, 'a>(pub &'h mut Hops, pub &'h mut Follower<'a>);
 
-impl<'a, C: Collector<'a>> Hopper<'_, 'a, C> {
+impl<'a> Hopper<'_, 'a> {
     fn emit(&mut self, kind: EventKind, offset: u64, ip: Option<u64>) {
         self.1.event(&Event::new(kind, offset, ip, self.0.clock.tsc()));
         self.1.switch();
     }
 
     fn visit(&mut self, ip: Option<u64>) {
-        ip.into_iter().for_each(|ip| self.1.collector.hop(ip));
+        ip.into_iter().for_each(|ip| self.1.itemizer.hop(ip));
     }
 }
 
-impl<'a, C: Collector<'a>> PacketSink for Hopper<'_, 'a, C> {
+impl<'a> PacketSink for Hopper<'_, 'a> {
     fn packet(&mut self, offset: u64, _: u8, packet: Packet) {
         let before = self.0.clock.tsc();
         self.0.clock.update(&packet);
@@ -75,10 +74,12 @@ impl<'a, C: Collector<'a>> PacketSink for Hopper<'_, 'a, C> {
                 None => self.visit(ip.address()),
             },
             (Packet::TipPge(ip), _) => {
-                self.emit(EventKind::Enabled { resumed: false }, offset, ip.address())
+                self.emit(EventKind::Enabled { resumed: false }, offset, ip.address());
+                self.visit(ip.address());
             }
             (Packet::TipPgd(ip), _) => {
                 let at = self.0.source.take();
+                self.visit(at);
                 self.emit(EventKind::Disabled { at }, offset, ip.address());
             }
             _ => {}

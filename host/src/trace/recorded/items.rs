@@ -3,7 +3,7 @@
 use ptdec_core::x86::Mode;
 use ptdec_core::{Addresses, Block, Branch, BranchKind, Error, Event, EventKind, Exit, FlowSink};
 
-use super::{Collector, Context};
+use super::Context;
 use crate::sample::BranchFlags as Flags;
 
 /// One step of a ring, in order.
@@ -36,7 +36,20 @@ pub enum Item<'a> {
     Ran(u64),
     /// The items from here on each happened so many times.
     Times(u64),
+    /// The next so many of the part's `blocks`.
+    Blocks(usize),
+    /// The next of the part's `records`.
+    Record,
     Rare(Box<Rare<'a>>),
+}
+
+/// What a range of a ring gave.
+#[derive(Clone, Default)]
+pub struct Part<'a> {
+    pub items: Vec<Item<'a>>,
+    pub blocks: Vec<Block>,
+    pub records: Vec<Branch>,
+    pub packets: u64,
 }
 
 #[derive(Clone)]
@@ -60,6 +73,10 @@ pub struct Wishes {
     pub only_totals: bool,
     /// Branches come from BTS records, not from the walk between them.
     pub is_bts: bool,
+    /// Every block and event.
+    pub flow: bool,
+    /// As in [`Itrace`](super::Itrace).
+    pub quick: u8,
 }
 
 /// Samples by time. Between timing packets, an instruction counts as one tick, as in perf.
@@ -74,7 +91,7 @@ struct Sampler {
 #[derive(Clone)]
 pub struct Itemizer<'a> {
     wishes: Wishes,
-    items: Vec<Item<'a>>,
+    pub part: Part<'a>,
     /// A time that no item has needed yet; otherwise 0.
     tsc: u64,
     sampler: Sampler,
@@ -114,7 +131,7 @@ impl<'a> Itemizer<'a> {
     pub fn new(wishes: Wishes) -> Self {
         Self {
             wishes,
-            items: Vec::new(),
+            part: Part::default(),
             tsc: 0,
             sampler: Sampler::default(),
             ran: 0,
@@ -126,9 +143,9 @@ impl<'a> Itemizer<'a> {
     #[inline(always)]
     fn push(&mut self, item: Item<'a>) {
         if self.tsc != 0 {
-            self.items.push(Item::Time(std::mem::take(&mut self.tsc)));
+            self.part.items.push(Item::Time(std::mem::take(&mut self.tsc)));
         }
-        self.items.push(item);
+        self.part.items.push(item);
     }
 
     fn rare(&mut self, rare: Rare<'a>) {
@@ -157,6 +174,13 @@ impl<'a> Itemizer<'a> {
 impl FlowSink for Itemizer<'_> {
     #[inline(always)]
     fn block(&mut self, block: &Block) {
+        if self.wishes.flow {
+            self.part.blocks.push(*block);
+            match self.part.items.last_mut() {
+                Some(Item::Blocks(count)) if self.tsc == 0 => *count += 1,
+                _ => self.push(Item::Blocks(1)),
+            }
+        }
         let (count, exit) = (block.count(), block.exit());
         if let Some(period) = self.wishes.ticks {
             if self.sampler.due.saturating_sub(self.sampler.now) > count.into() {
@@ -209,15 +233,21 @@ impl FlowSink for Itemizer<'_> {
             }
             EventKind::AsyncBranch { from, to } => self.branch(from, to, flags(BranchKind::Async)),
             EventKind::ExecMode { mode } => self.bits = bits(mode),
-            EventKind::Disabled { .. } | EventKind::Paging { .. } => {}
-            _ => self.rare(Rare::Event(*event)),
+            _ => {}
+        }
+        let is_frequent = matches!(
+            event.kind,
+            EventKind::Enabled { .. } | EventKind::Disabled { .. } | EventKind::AsyncBranch { .. }
+        );
+        if self.wishes.flow || !is_frequent {
+            self.rare(Rare::Event(*event));
         }
         self.is_aborting = event.kind == EventKind::TransactionAbort;
     }
 
     fn error(&mut self, error: &Error) {
         // BTS branches do not depend on the walk.
-        if !self.wishes.is_bts || self.wishes.instructions {
+        if !self.wishes.is_bts || self.wishes.instructions || self.wishes.flow {
             self.rare(Rare::Error(*error));
         }
     }
@@ -244,35 +274,41 @@ impl FlowSink for Itemizer<'_> {
     }
 
     fn repeated(&mut self, block: &Block, times: u64) {
-        if matches!(self.items.last(), Some(Item::Times(_))) {
-            self.items.pop();
+        if matches!(self.part.items.last(), Some(Item::Times(_))) {
+            self.part.items.pop();
         }
         self.push(Item::Times(times));
         self.block(block);
-        self.items.push(Item::Times(1));
+        self.part.items.push(Item::Times(1));
     }
 }
 
-impl<'a> Collector<'a> for Itemizer<'a> {
-    type Output = Vec<Item<'a>>;
-
-    fn switch(&mut self, context: &Context<'a>) {
-        self.items.push(Item::Rare(Box::new(Rare::Switch(*context))));
+impl<'a> Itemizer<'a> {
+    /// What follows ran in `context`. All counted blocks of the one before have been delivered.
+    pub fn switch(&mut self, context: &Context<'a>) {
+        self.part.items.push(Item::Rare(Box::new(Rare::Switch(*context))));
     }
 
-    fn take(&mut self) -> Self::Output {
+    pub fn take(&mut self) -> Part<'a> {
         let ran = std::mem::take(&mut self.ran);
         self.push(Item::Ran(ran));
-        std::mem::take(&mut self.items)
+        std::mem::take(&mut self.part)
     }
 
-    fn agrees_with(&self, other: &Self) -> bool {
+    /// Whether both, just after [`take`](Self::take), would make the same of the same flow.
+    pub fn agrees_with(&self, other: &Self) -> bool {
         (self.sampler, self.is_aborting, self.bits)
             == (other.sampler, other.is_aborting, other.bits)
     }
 
-    fn recorded_branch(&mut self, branch: &Branch) {
+    /// A BTS record, after the blocks that led to it. It comes even if the code is missing.
+    pub fn recorded_branch(&mut self, branch: &Branch) {
         let (from, to) = (branch.from, branch.to);
+        self.part.packets += 1;
+        if self.wishes.flow {
+            self.part.records.push(*branch);
+            self.push(Item::Record);
+        }
         match branch.kind {
             _ if from == 0 => self.branch(from, to, Flags::BRANCH | Flags::TRACE_BEGIN),
             _ if to == 0 => self.branch(from, to, Flags::BRANCH | Flags::TRACE_END),
@@ -285,11 +321,13 @@ impl<'a> Collector<'a> for Itemizer<'a> {
         }
     }
 
-    fn hop(&mut self, ip: u64) {
+    /// An address that ran, where the code is not walked.
+    pub fn hop(&mut self, ip: u64) {
         self.push(Item::Sampled { ip, count: 1, bits: self.bits });
     }
 
-    fn lost(&mut self, offset: u64) {
+    /// Trace was lost here while recording.
+    pub fn lost(&mut self, offset: u64) {
         self.rare(Rare::Lost(offset));
     }
 }

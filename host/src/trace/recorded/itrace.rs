@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use crate::sample::BranchFlags;
+use crate::trace::raw::Shard;
 
 const MOST_ENTRIES: u64 = 1024;
 
@@ -48,6 +49,10 @@ pub struct Itrace {
     pub ignores_time: bool,
     /// Follow calls and returns for [`Traced::depth`](crate::sample::Traced::depth). It has no letter.
     pub depth: bool,
+    /// Give every block and event to [`Sink::flow`](crate::sample::Sink::flow). It has no letter.
+    pub flow: bool,
+    /// Decode only this part of each ring. Stored samples belong to the first.
+    pub shard: Option<Shard>,
 }
 
 fn number(text: &mut &str) -> Result<Option<u64>, String> {
@@ -159,11 +164,15 @@ pub struct ItraceFlags {
     /// Do not decode the trace
     #[arg(long)]
     pub no_itrace: bool,
+    /// Decode only part I of N, counted from 1; exact counts of the parts add up to the whole
+    #[arg(long, value_name = "I/N", conflicts_with = "no_itrace")]
+    pub shard: Option<Shard>,
 }
 
 impl ItraceFlags {
     /// What the flags ask for, given the command's `default`.
     pub fn or(&self, default: Itrace) -> Option<Itrace> {
-        (!self.no_itrace).then(|| self.itrace.flatten().unwrap_or(default))
+        (!self.no_itrace)
+            .then(|| Itrace { shard: self.shard, ..self.itrace.flatten().unwrap_or(default) })
     }
 }

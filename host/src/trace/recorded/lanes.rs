@@ -12,16 +12,19 @@ use std::sync::{Mutex, PoisonError};
 use ptdec_pt::{Memo, find_psb};
 
 use super::cursor::{Cursor, Place};
+use super::items::{Part, Wishes};
 use super::ring::BTS_RECORD;
-use super::{Collector, Kind, Traces};
+use super::{Ring, Traces};
+use crate::trace::raw::Shard;
 
 /// Less trace than this is not worth starting threads for.
 const LEAST_FOR_THREADS: u64 = 64 << 10;
-/// A guess starts at the first PSB within so many bytes before its part. The clock needs a few.
-const RUN_UP: u64 = 48 << 10;
+/// A guess starts about this far before its part, so that its clock can settle.
+const RUN_UP: u64 = 24 << 10;
+const MOST_RUN_UP: u64 = 1 << 20;
 const RELEASE_STEP: u64 = 4 << 20;
 
-/// How much a collector makes of a byte of trace, which decides how the trace is cut up.
+/// How many items a byte of trace gives, which decides how the trace is cut up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
     /// Something for each branch. Parts are small, and each ring is one part ahead of its reader.
@@ -32,114 +35,144 @@ pub enum Pace {
     Totals,
 }
 
-struct Task<'a, C> {
+struct Task<'a> {
     place: Place<'a>,
     range: Range<u64>,
-    /// The cursor at the start of the range, or else a collector to guess with.
-    start: Result<Cursor<'a, C>, C>,
+    start: Start<'a>,
 }
 
-struct Done<'a, C: Collector<'a>> {
-    output: C::Output,
-    guess: Option<Cursor<'a, C>>,
-    end: Cursor<'a, C>,
+#[allow(clippy::large_enum_variant, reason = "there is one for each part")]
+enum Start<'a> {
+    From(Cursor<'a>),
+    Guess,
+    /// A guess that nothing will check, so it goes back as far as it must to find a PSB.
+    OfShard,
 }
 
-type Job<'a, C> = (Task<'a, C>, Sender<Done<'a, C>>);
+struct Done<'a> {
+    output: Part<'a>,
+    guess: Option<Cursor<'a>>,
+    end: Cursor<'a>,
+}
 
-impl<'a, C: Collector<'a>> Task<'a, C> {
-    fn run(self, memo: &mut Memo<'_>) -> Done<'a, C> {
-        let Self { place, range, start } = self;
-        let is_guess = start.is_err();
-        let mut end = start.unwrap_or_else(|collector| {
-            let earliest = range.start.saturating_sub(RUN_UP).max(place.stretch.range().start);
-            let psb = place
-                .stretch
-                .slices(earliest..range.start)
-                .find_map(|(at, bytes)| Some(at + find_psb(bytes)? as u64));
-            let from = psb.filter(|_| place.traces.settings.kind == Kind::Pt).unwrap_or(earliest);
-            let mut cursor = Cursor::new(place, from, collector);
-            cursor.decode(from..range.start, memo);
-            cursor
-        });
-        let guess = is_guess.then(|| end.clone());
-        Done { output: end.decode(range, memo), guess, end }
+type Job<'a> = (Task<'a>, Sender<Done<'a>>);
+
+impl<'a> Task<'a> {
+    fn run(self, memo: &mut Memo<'_>) -> Done<'a> {
+        let (guess, mut end) = match self.start {
+            Start::From(cursor) => (None, cursor),
+            Start::Guess => {
+                let cursor = self.run_up(MOST_RUN_UP, memo);
+                (Some(cursor.clone()), cursor)
+            }
+            Start::OfShard => (None, self.run_up(u64::MAX, memo).announced()),
+        };
+        Done { output: end.decode(self.range, memo), guess, end }
+    }
+
+    /// A cursor that has come to the range's start from a PSB at most `reach` bytes before it.
+    fn run_up(&self, reach: u64, memo: &mut Memo<'_>) -> Cursor<'a> {
+        let (stretch, cut) = (self.place.stretch, self.range.start);
+        let back = |distance: u64| cut.saturating_sub(distance).max(stretch.range().start);
+        let psb = |distance| {
+            let mut slices = stretch.slices(back(distance)..back(RUN_UP / 2));
+            slices.find_map(|(at, bytes)| Some(at + find_psb(bytes)? as u64))
+        };
+        let distances = std::iter::successors(Some(RUN_UP), |distance| distance.checked_mul(2));
+        let mut distances = distances.take_while(|&distance| distance <= reach && distance <= cut);
+        let from = if self.place.wishes.is_bts {
+            cut
+        } else {
+            distances.find_map(psb).unwrap_or(back(reach))
+        };
+        let mut cursor = Cursor::new(self.place, from);
+        cursor.decode(from..cut, memo);
+        cursor
     }
 }
 
 /// One ring's progress.
-struct Lane<'a, C: Collector<'a>> {
-    /// The stretch and offset of the first part that has not been started.
-    next: (usize, u64),
-    started: VecDeque<(Place<'a>, Range<u64>, Receiver<Done<'a, C>>)>,
+struct Lane<'a> {
+    /// What has not been started.
+    left: Range<u64>,
+    started: VecDeque<(Place<'a>, Range<u64>, Receiver<Done<'a>>)>,
     /// The cursor after the last part that was handed back.
-    cursor: Option<Cursor<'a, C>>,
+    cursor: Option<Cursor<'a>>,
 }
 
 /// The decoded parts of each ring.
-pub struct Lanes<'a, 'w, C: Collector<'a>> {
+pub struct Lanes<'a, 'w> {
     traces: &'a Traces,
-    prototypes: Vec<C>,
-    quick: u8,
-    lanes: Vec<Lane<'a, C>>,
+    wishes: Wishes,
+    lanes: Vec<Lane<'a>>,
     part_size: u64,
     /// How many parts of one ring may be under way.
     ahead: usize,
-    workers: Option<Sender<Job<'a, C>>>,
+    workers: Option<Sender<Job<'a>>>,
     memo: Memo<'w>,
-    /// Bytes of trace that have been handed back.
+    /// Bytes of trace that have been handed back, of `size` in all.
     pub position: u64,
+    pub size: u64,
 }
 
 impl Traces {
-    /// Calls `read` with the lanes of all rings, which `jobs` threads fill. `prototypes` has a
-    /// collector for each ring. `quick` is as in [`Itrace`](super::Itrace).
-    pub fn decode<'a, C: Collector<'a>, T>(
+    /// Calls `read` with the lanes of all rings, which `jobs` threads fill.
+    pub(super) fn decode<'a, T>(
         &'a self,
-        prototypes: Vec<C>,
-        (pace, quick, jobs): (Pace, u8, usize),
-        read: impl FnOnce(&mut Lanes<'a, '_, C>) -> T,
+        (wishes, pace): (Wishes, Pace),
+        (shard, jobs): (Shard, usize),
+        read: impl FnOnce(&mut Lanes<'a, '_>) -> T,
     ) -> T {
-        let size = self.size();
-        let worker_count = if jobs == 1 || size < LEAST_FOR_THREADS {
-            0
-        } else {
-            jobs.min((size / LEAST_FOR_THREADS) as usize)
-        };
+        let lanes: Vec<_> = self.rings.iter().map(|ring| Lane::new(ring, shard)).collect();
+        let size: u64 = lanes.iter().map(|lane| lane.left.end - lane.left.start).sum();
         let part_size = match pace {
-            Pace::Dense if self.settings.kind == Kind::Bts => 1 << 20,
+            Pace::Dense if wishes.is_bts => 1 << 20,
             Pace::Dense => 8 << 10,
             Pace::Sparse => 512 << 10,
-            Pace::Totals => (size / (4 * jobs as u64)).clamp(256 << 10, 4 << 20),
+            Pace::Totals => (size / 4 / jobs as u64).clamp(256 << 10, 4 << 20),
         };
-        let is_serial = pace == Pace::Dense || quick > 0 || worker_count == 0;
+        let is_serial = pace == Pace::Dense || wishes.quick > 0;
+        let useful =
+            (size / LEAST_FOR_THREADS).min(if is_serial { lanes.len() as u64 } else { u64::MAX });
+        let worker_count = if jobs == 1 { 0 } else { jobs.min(useful as usize) };
         let (sender, receiver) = channel();
         let receiver = Mutex::new(receiver);
         let mut storage = vec![0; Memo::HOST_WORDS];
         std::thread::scope(|scope| {
-            let worker_count =
-                if is_serial { worker_count.min(self.rings.len()) } else { worker_count };
             let spawn = |_: &usize| {
                 std::thread::Builder::new().spawn_scoped(scope, || work(&receiver)).is_ok()
             };
             let has_workers = (0..worker_count).take_while(spawn).count() > 0;
-            let lane = |_| Lane { next: (0, 0), started: VecDeque::new(), cursor: None };
             read(&mut Lanes {
                 traces: self,
-                prototypes,
-                quick,
-                lanes: self.rings.iter().map(lane).collect(),
-                part_size: part_size - part_size % BTS_RECORD as u64,
-                ahead: if is_serial { 1 } else { 2 * jobs },
+                wishes,
+                lanes,
+                part_size: whole_records(part_size),
+                ahead: if is_serial { 1 } else { 2 * worker_count },
                 workers: has_workers.then_some(sender),
                 memo: Memo::new(&mut storage),
                 position: 0,
+                size,
             })
         })
     }
 }
 
-fn work<'a, C: Collector<'a>>(jobs: &Mutex<Receiver<Job<'a, C>>>) {
+/// BTS must be cut between records; PT can be cut anywhere.
+fn whole_records(size: u64) -> u64 {
+    size - size % BTS_RECORD as u64
+}
+
+impl Lane<'_> {
+    fn new(ring: &Ring, shard: Shard) -> Self {
+        let Range { start, end } = shard.of(ring.size() as usize);
+        let cut =
+            |at: usize| if at as u64 == ring.size() { at as u64 } else { whole_records(at as u64) };
+        Self { left: cut(start)..cut(end), started: VecDeque::new(), cursor: None }
+    }
+}
+
+fn work<'a>(jobs: &Mutex<Receiver<Job<'a>>>) {
     let mut storage = vec![0; Memo::HOST_WORDS];
     let mut memo = Memo::new(&mut storage);
     let next = || jobs.lock().unwrap_or_else(PoisonError::into_inner).recv();
@@ -149,7 +182,7 @@ fn work<'a, C: Collector<'a>>(jobs: &Mutex<Receiver<Job<'a, C>>>) {
     }
 }
 
-impl<'a, C: Collector<'a>> Lanes<'a, '_, C> {
+impl<'a> Lanes<'a, '_> {
     /// Starts the first part of every ring, for a reader that will take turns between them.
     pub fn start_all(&mut self) {
         self.ahead = self.ahead.div_ceil(self.lanes.len().max(1));
@@ -157,7 +190,7 @@ impl<'a, C: Collector<'a>> Lanes<'a, '_, C> {
     }
 
     /// The next part of ring `ring`, and whether it is the first of its stretch.
-    pub fn next(&mut self, ring: usize) -> Option<(C::Output, bool)> {
+    pub fn next(&mut self, ring: usize) -> Option<(Part<'a>, bool)> {
         self.start_more(ring);
         let (place, range, done) = match self.lanes[ring].started.pop_front() {
             Some((place, range, receiver)) => {
@@ -170,7 +203,7 @@ impl<'a, C: Collector<'a>> Lanes<'a, '_, C> {
         };
         let done = match (&done.guess, self.lanes[ring].cursor.take()) {
             (Some(guess), Some(truth)) if !truth.agrees_with(guess) => {
-                Task { place, range: range.clone(), start: Ok(truth) }.run(&mut self.memo)
+                Task { place, range: range.clone(), start: Start::From(truth) }.run(&mut self.memo)
             }
             _ => done,
         };
@@ -194,23 +227,18 @@ impl<'a, C: Collector<'a>> Lanes<'a, '_, C> {
         }
     }
 
-    fn next_task(&mut self, index: usize) -> Option<Task<'a, C>> {
+    fn next_task(&mut self, index: usize) -> Option<Task<'a>> {
         let (lane, ring) = (&mut self.lanes[index], &self.traces.rings[index]);
-        let (number, offset) = lane.next;
-        let place = Place {
-            traces: self.traces,
-            ring,
-            stretch: ring.stretches.get(number)?,
-            quick: self.quick,
+        let offset = lane.left.clone().next()?;
+        let stretch = &ring.stretches
+            [ring.stretches.partition_point(|stretch| stretch.range().end <= offset)];
+        let place = Place { traces: self.traces, ring, stretch, wishes: self.wishes };
+        lane.left.start = lane.left.end.min(stretch.range().end).min(offset + self.part_size);
+        let start = match lane.started.is_empty() {
+            _ if offset == stretch.range().start => Start::From(Cursor::new(place, offset)),
+            true => lane.cursor.take().map_or(Start::OfShard, Start::From),
+            false => Start::Guess,
         };
-        let whole = place.stretch.range();
-        let range = offset..whole.end.min(offset + self.part_size);
-        lane.next = (number + usize::from(range.end == whole.end), range.end);
-        let collector = self.prototypes[index].clone();
-        let start = match offset == whole.start {
-            true => Ok(Cursor::new(place, offset, collector)),
-            false => lane.cursor.take_if(|_| lane.started.is_empty()).ok_or(collector),
-        };
-        Some(Task { place, range, start })
+        Some(Task { place, range: offset..lane.left.start, start })
     }
 }

@@ -6,6 +6,7 @@ use ptdec_core::{Cause, Error};
 
 use super::{Context, Ring};
 use crate::diagnostics::Diagnostics;
+use crate::trace::raw::Totals;
 
 /// A reason for a gap.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,14 +34,15 @@ struct Tally {
 #[derive(Default)]
 pub struct Losses(BTreeMap<Reason, Tally>);
 
-/// perf's number and words for `cause`.
-pub fn perf_error(cause: Cause) -> (u32, &'static str) {
-    match cause {
-        Cause::NoMemory | Cause::BadInstruction => (5, "Failed to get instruction"),
-        Cause::TraceMismatch | Cause::BadReturn => (6, "Trace doesn't match instruction"),
-        Cause::EndlessLoop => (10, "Never-ending loop"),
-        Cause::Truncated => (4, "No more data"),
-        _ => (3, "Bad packet"),
+/// perf's number and words for a gap.
+pub fn perf_error(reason: &Reason, error: Option<Error>) -> (u32, &'static str) {
+    match error.map(|error| error.cause) {
+        None if *reason == Reason::Overflow => (7, "Overflow packet"),
+        None | Some(Cause::Truncated) => (8, "Lost trace data"),
+        Some(Cause::NoMemory | Cause::BadInstruction) => (5, "Failed to get instruction"),
+        Some(Cause::TraceMismatch | Cause::BadReturn) => (6, "Trace doesn't match instruction"),
+        Some(Cause::EndlessLoop) => (10, "Never-ending loop"),
+        Some(_) => (3, "Bad packet"),
     }
 }
 
@@ -60,11 +62,10 @@ impl Reason {
             }
             // A recording may stop in the middle of a packet.
             (Cause::Truncated, ..) => Self::Lost,
-            (.., Some(earlier @ (Self::NoCode(..) | Self::Overflow | Self::Mismatch)))
-                if is_about_code =>
-            {
+            (.., Some(earlier @ (Self::NoCode(..) | Self::Mismatch))) if is_about_code => {
                 earlier.clone()
             }
+            (.., Some(Self::Overflow)) if error.cause == Cause::BadReturn => Self::Overflow,
             (_, Some(dso), _) if dso.is_kernel() => Self::Mismatch,
             (cause, ..) => Self::Damage(cause.to_string(), error.erratum),
         }
@@ -79,6 +80,13 @@ impl Losses {
 
     pub fn add_bytes(&mut self, reason: Option<&Reason>, bytes: u64) {
         self.0.entry(reason.cloned().unwrap_or(Reason::NoSync)).or_default().bytes += bytes;
+    }
+
+    pub fn totals(&self) -> Totals {
+        let overflows = self.0.get(&Reason::Overflow).map_or(0, |tally| tally.count);
+        let (gaps, skipped_bytes) =
+            self.0.values().fold((0, 0), |sum, tally| (sum.0 + tally.count, sum.1 + tally.bytes));
+        Totals { errors: gaps - overflows, overflows, skipped_bytes, ..Totals::default() }
     }
 
     pub fn report(&self, name: &str, size: u64, diagnostics: &Diagnostics) {

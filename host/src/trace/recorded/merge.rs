@@ -6,11 +6,14 @@ use std::collections::BinaryHeap;
 use anyhow::Result;
 
 use super::events::{self, Made};
-use super::items::{Item, Itemizer, Wishes};
+use super::items::Wishes;
+use super::lanes::{Lanes, Pace};
 use super::synthesize::{Position, Synthesizer};
-use super::{Itrace, Kind, Lanes, Pace, Period, Settings, Traces};
+use super::{Itrace, Kind, Period, Settings, Traces};
 use crate::diagnostics::Diagnostics;
-use crate::sample::{BranchFlags, Event, Progress, Sink};
+use crate::progress::Progress;
+use crate::sample::{BranchFlags, Event, Sink};
+use crate::trace::raw::{Shard, Totals};
 
 /// Counts are collected at each context switch, which pays only with this much trace between them.
 const LEAST_BETWEEN_SWITCHES: u64 = 16 << 10;
@@ -20,7 +23,7 @@ const MOST_CORRECTION: u64 = 1_000_000;
 /// What to make of a recording's trace.
 pub struct Plan {
     pub settings: Settings,
-    pub(super) itrace: Itrace,
+    pub itrace: Itrace,
     /// By [`Made`].
     pub(super) events: [Option<Event>; 10],
     jobs: usize,
@@ -73,11 +76,23 @@ impl Plan {
         let takes_all = matches!(itrace.instructions, None | Some(Period::Instructions(1)));
         let only_totals =
             !sink.needs_order() && takes_all && !has_memory && !is_bts && itrace.quick == 0;
-        let is_dense = instructions
+        let is_dense = itrace.flow
+            || instructions
             || branches.contains(BranchFlags::BRANCH)
             || ticks.is_some_and(|ticks| ticks < 64);
         let pace = if is_dense { Pace::Dense } else { Pace::Sparse };
-        (Wishes { branches, instructions, ticks, only_totals, is_bts }, pace)
+        (
+            Wishes {
+                branches,
+                instructions,
+                ticks,
+                only_totals,
+                is_bts,
+                flow: itrace.flow,
+                quick: itrace.quick,
+            },
+            pace,
+        )
     }
 
     /// Calls `read` with a merge of `traces`, then tells `diagnostics` what could not be decoded.
@@ -87,7 +102,7 @@ impl Plan {
         diagnostics: &Diagnostics,
         sink: &mut dyn Sink,
         read: impl FnOnce(&mut Merge<'a, '_, '_>, &mut dyn Sink) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Totals> {
         let (mut wishes, pace) = self.wishes(sink);
         let switches: usize = traces.rings.iter().map(|ring| traces.timeline.changes(ring)).sum();
         wishes.only_totals &= switches as u64 <= traces.size() / LEAST_BETWEEN_SWITCHES + 64;
@@ -98,29 +113,36 @@ impl Plan {
                  record with the term tsc and without -k, or --per-thread"
             ));
         }
-        let prototypes = vec![Itemizer::new(wishes); traces.rings.len()];
-        traces.decode(prototypes, (pace, self.itrace.quick, self.jobs), |lanes| {
-            let is_timed = self.settings.clock.is_some();
-            if is_timed {
-                lanes.start_all();
-            }
-            let track =
-                |ring| (Position::new(ring, traces.context(ring, None)), Vec::new().into_iter());
-            let mut merge = Merge {
-                synthesizer: Synthesizer::new(self),
-                tracks: traces.rings.iter().map(track).collect(),
-                waiting: (0..traces.rings.len())
-                    .map(|ring| Reverse((if is_timed { 0 } else { u64::MAX - 1 }, ring)))
-                    .collect(),
-                progress: Progress::new(traces.size(), sink),
-                lanes,
-            };
-            read(&mut merge, sink)?;
-            merge.advance(u64::MAX, sink)?;
-            drop(merge.progress);
-            merge.synthesizer.losses.report(name, traces.size(), diagnostics);
-            Ok(())
-        })
+        traces.decode(
+            (wishes, pace),
+            (self.itrace.shard.unwrap_or(Shard::ALL), self.jobs),
+            |lanes| {
+                let is_timed = self.settings.clock.is_some();
+                if is_timed {
+                    lanes.start_all();
+                }
+                let position = |ring| Position::new(ring, traces.context(ring, None));
+                let mut merge = Merge {
+                    synthesizer: Synthesizer::new(self),
+                    positions: traces.rings.iter().map(position).collect(),
+                    waiting: (0..traces.rings.len())
+                        .map(|ring| Reverse((if is_timed { 0 } else { u64::MAX - 1 }, ring)))
+                        .collect(),
+                    progress: Progress::new(Some(lanes.size), sink.prints()),
+                    lanes,
+                    packets: 0,
+                };
+                read(&mut merge, sink)?;
+                merge.advance(u64::MAX, sink)?;
+                drop(merge.progress);
+                merge.synthesizer.losses.report(name, merge.lanes.size, diagnostics);
+                Ok(Totals {
+                    bytes: merge.lanes.size,
+                    packets: merge.packets,
+                    ..merge.synthesizer.losses.totals()
+                })
+            },
+        )
     }
 
     pub(super) fn event(&self, made: Made) -> Option<&Event> {
@@ -131,8 +153,9 @@ impl Plan {
 /// The rings, each decoded up to some time. Without times they come last, one after another.
 pub struct Merge<'a, 'l, 'w> {
     synthesizer: Synthesizer<'a>,
-    lanes: &'l mut Lanes<'a, 'w, Itemizer<'a>>,
-    tracks: Vec<(Position<'a>, std::vec::IntoIter<Item<'a>>)>,
+    lanes: &'l mut Lanes<'a, 'w>,
+    positions: Vec<Position<'a>>,
+    packets: u64,
     /// The time at which each ring goes on.
     waiting: BinaryHeap<Reverse<(u64, usize)>>,
     progress: Progress,
@@ -156,10 +179,10 @@ impl Merge<'_, '_, '_> {
 
     /// Plays one ring until its time reaches `limit`, and returns that time.
     fn play(&mut self, ring: usize, limit: u64, sink: &mut dyn Sink) -> Result<Option<u64>> {
-        let (position, items) = &mut self.tracks[ring];
+        let position = &mut self.positions[ring];
         let clock = self.synthesizer.plan.settings.clock;
         loop {
-            while let Some(tsc) = self.synthesizer.play(position, items, sink)? {
+            while let Some(tsc) = self.synthesizer.play(position, sink)? {
                 let Some(time) = clock.map(|clock| clock.time(tsc).min(u64::MAX - 1)) else {
                     continue;
                 };
@@ -170,13 +193,13 @@ impl Merge<'_, '_, '_> {
                     return Ok(Some(time));
                 }
             }
-            *items = Vec::new().into_iter();
             let Some((part, is_first)) = self.lanes.next(ring) else { return Ok(None) };
             self.progress.set(self.lanes.position);
             if is_first {
                 self.synthesizer.restart(position);
             }
-            *items = part.into_iter();
+            self.packets += part.packets;
+            position.load(part);
         }
     }
 }

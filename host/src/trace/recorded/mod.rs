@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! records -> survey -> rings of bytes, and a timeline of threads and maps
-//! ring -> cursor (decoder + follower) -> collector -> lanes (threads, in order) -> samples
+//! ring -> cursor (decoder + follower) -> items -> lanes (threads, in order) -> samples
 //! ```
 //!
 //! A first pass over the records leaves a [`Traces`] that no longer changes, so any part of any
@@ -23,13 +23,13 @@ mod stacks;
 mod survey;
 mod synthesize;
 mod timeline;
+mod view;
 
-pub use self::cursor::Collector;
 pub use self::events::SYNTHESIZED_KIND;
 pub use self::itrace::{Itrace, ItraceFlags, Period};
-pub use self::lanes::{Lanes, Pace};
 pub(crate) use self::merge::Plan;
 pub use self::ring::{Piece, Ring, Stretch};
 pub use self::settings::{Kind, Settings};
 pub use self::survey::Traces;
-pub use self::timeline::Context;
+use self::timeline::Context;
+pub use self::view::decode;

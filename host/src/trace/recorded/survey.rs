@@ -53,7 +53,7 @@ impl Traces {
     }
 
     /// Who ran in `ring` at `time`; without a time, at the end.
-    pub fn context(&self, ring: &Ring, time: Option<u64>) -> Context<'_> {
+    pub(super) fn context(&self, ring: &Ring, time: Option<u64>) -> Context<'_> {
         self.timeline.context(ring, time.unwrap_or(u64::MAX))
     }
 }

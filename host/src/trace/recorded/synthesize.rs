@@ -1,16 +1,18 @@
 //! Makes samples from a ring's items.
 
+use std::vec::IntoIter;
+
 use anyhow::Result;
 use ptdec_core::perf::{self, CpuMode, Task};
-use ptdec_core::{Addresses, Event, EventKind};
+use ptdec_core::{Addresses, Block, Branch, Error, Event, EventKind};
 use rustc_hash::FxHashMap;
 
 use super::events::Made;
-use super::items::{Item, Rare};
+use super::items::{Item, Part, Rare};
 use super::losses::{Losses, Reason, perf_error};
 use super::stacks::{Stack, is_kernel};
 use super::{Context, Period, Plan, Ring};
-use crate::sample::{BranchFlags as Flags, Detail, Sample, Sink, TraceError, Traced};
+use crate::sample::{BranchFlags as Flags, Detail, Flow, Sample, Sink, TraceError, Traced};
 
 /// How far one ring has come.
 pub struct Position<'a> {
@@ -24,11 +26,35 @@ pub struct Position<'a> {
     ratio: u8,
     /// Why the last gap came, until the next PSB.
     gap: Option<Reason>,
+    items: IntoIter<Item<'a>>,
+    blocks: IntoIter<Block>,
+    records: IntoIter<Branch>,
 }
 
 impl<'a> Position<'a> {
     pub fn new(ring: &'a Ring, context: Context<'a>) -> Self {
-        Self { ring, context, stack: 0, ran: 0, times: 1, ratio: 0, gap: None }
+        let (items, blocks, records) = Default::default();
+        Self {
+            ring,
+            context,
+            stack: 0,
+            ran: 0,
+            times: 1,
+            ratio: 0,
+            gap: None,
+            items,
+            blocks,
+            records,
+        }
+    }
+
+    pub fn load(&mut self, part: Part<'a>) {
+        (self.items, self.blocks, self.records) =
+            (part.items.into_iter(), part.blocks.into_iter(), part.records.into_iter());
+    }
+
+    fn flow(&self, flow: Flow<'_>, sink: &mut dyn Sink) -> Result<()> {
+        sink.flow(&self.context.scope, self.ring.cpu, flow)
     }
 }
 
@@ -65,16 +91,11 @@ impl<'a> Synthesizer<'a> {
         position.gap = None;
     }
 
-    /// Plays `items` up to the next time, which it returns.
+    /// Plays the ring's items up to the next time, which it returns.
     #[inline]
-    pub fn play(
-        &mut self,
-        at: &mut Position<'a>,
-        items: &mut std::vec::IntoIter<Item<'a>>,
-        sink: &mut dyn Sink,
-    ) -> Result<Option<u64>> {
+    pub fn play(&mut self, at: &mut Position<'a>, sink: &mut dyn Sink) -> Result<Option<u64>> {
         self.describe(at);
-        for item in items {
+        while let Some(item) = at.items.next() {
             match item {
                 Item::Time(tsc) => return Ok(Some(tsc)),
                 Item::Branch { from, to, flags, length, bits } => self.branch(
@@ -98,6 +119,24 @@ impl<'a> Synthesizer<'a> {
                         Traced { bits, ..Traced::default() },
                         sink,
                     )?;
+                }
+                Item::Blocks(count) => {
+                    let blocks = &at.blocks.as_slice()[..count];
+                    at.flow(
+                        if at.times == 1 {
+                            Flow::Blocks(blocks)
+                        } else {
+                            Flow::Repeated(&blocks[0], at.times)
+                        },
+                        sink,
+                    )?;
+                    at.blocks.nth(count - 1);
+                }
+                Item::Record => {
+                    at.records
+                        .next()
+                        .into_iter()
+                        .try_for_each(|branch| at.flow(Flow::Record(&branch), sink))?;
                 }
                 Item::Ran(count) => at.ran += count,
                 Item::Times(times) => at.times = times,
@@ -229,18 +268,19 @@ impl<'a> Synthesizer<'a> {
                     });
                 Ok(())
             }
-            Rare::Event(event) => self.event(at, &event, sink),
+            Rare::Event(event) => {
+                if self.plan.itrace.flow {
+                    at.flow(Flow::Event(&event), sink)?;
+                }
+                self.event(at, &event, sink)
+            }
             Rare::Error(error) => {
                 let reason = Reason::of(&error, &at.context, at.gap.as_ref());
-                self.gap(at, reason, (error.offset, error.ip), perf_error(error.cause), sink)
+                self.gap(at, reason, (error.offset, error.ip), Some(error), sink)
             }
-            Rare::Lost(offset) => self.gap(
-                at,
-                Reason::Lost,
-                (offset.saturating_sub(1), None),
-                (8, "Lost trace data"),
-                sink,
-            ),
+            Rare::Lost(offset) => {
+                self.gap(at, Reason::Lost, (offset.saturating_sub(1), None), None, sink)
+            }
             Rare::Skipped(bytes) => {
                 self.losses.add_bytes(at.gap.as_ref(), bytes);
                 Ok(())
@@ -253,17 +293,20 @@ impl<'a> Synthesizer<'a> {
         at: &mut Position<'a>,
         reason: Reason,
         (offset, ip): (u64, Option<u64>),
-        (code, message): (u32, &'static str),
+        cause: Option<Error>,
         sink: &mut dyn Sink,
     ) -> Result<()> {
         self.losses.add(&reason, at.ring, offset, ip);
-        let itrace = &self.plan.itrace;
+        let (itrace, (code, message)) = (&self.plan.itrace, perf_error(&reason, cause));
         let is_hidden =
             (code == 7 && itrace.hides_overflows) || (code == 8 && itrace.hides_lost_data);
         self.restart(at);
         at.gap = Some(reason);
         let (time, cpu, task) = (at.context.scope.time, at.ring.cpu, self.fields.task);
-        let error = TraceError { code, message, time, cpu, task, ip: ip.unwrap_or(0) };
+        let error = TraceError { code, message, time, cpu, task, ip: ip.unwrap_or(0), cause };
+        if itrace.flow {
+            at.flow(Flow::Gap(&error), sink)?;
+        }
         if itrace.errors && !is_hidden { sink.trace_error(&error) } else { Ok(()) }
     }
 
@@ -276,13 +319,7 @@ impl<'a> Synthesizer<'a> {
             |flags| Some((Made::Transactions, Traced { flags, bits: 64, ..Traced::default() }));
         let sample = match event.kind {
             EventKind::Overflow => {
-                return self.gap(
-                    at,
-                    Reason::Overflow,
-                    (event.offset, event.ip),
-                    (7, "Overflow packet"),
-                    sink,
-                );
+                return self.gap(at, Reason::Overflow, (event.offset, event.ip), None, sink);
             }
             EventKind::Sync { ratio: restated } => {
                 (at.gap, ratio) = (None, restated);

@@ -63,7 +63,7 @@ impl Description {
                 context.format == Format::Text,
                 ptdec::diagnostics::Usage(only_text.into())
             );
-            let mut dump = output::Dump::new(recording.header(), out);
+            let mut dump = output::Dump::new(recording, out);
             let replayed = recording.replay(&context.diagnostics, &mut dump)?;
             dump.finish()?;
             output::stats(&replayed.totals, recording.events(), context.format, &mut text);

@@ -3,11 +3,13 @@
 use std::io::stdout;
 
 use anyhow::Result;
-use ptdec::analysis::profile::{Profiler, Request};
+use ptdec::analysis::access::Placer;
+use ptdec::analysis::profile::{Attributor, Profiler, Request};
 use ptdec::output::Format;
 use ptdec::output::recording::{self as output, TableStyle, Text};
 use ptdec::sample::{Input, Recording, Sample};
 use ptdec::trace::recorded::{Itrace, ItraceFlags};
+use ptdec_core::perf::Attr;
 
 use super::Description;
 use crate::{Context, Jobs};
@@ -50,7 +52,7 @@ impl Report {
         let default = Itrace::of(self.request.default_itrace(&recording));
         recording.decode_traces(self.itrace.or(default), self.jobs.count());
         let options = self.request.resolve(&recording, *format == Format::Text)?;
-        let mut profiler = Profiler::new(options, Vec::new());
+        let mut profiler = Profiler::new(options, attributors(&recording));
         let replayed = recording.replay(diagnostics, &mut profiler)?;
         let profile = profiler.finish(recording.events(), &replayed.machine);
         if let Some(why) = profile.why_empty(&recording, &replayed.totals) {
@@ -60,4 +62,15 @@ impl Report {
         let recorded = (recording.events(), &replayed.totals);
         Ok(output::profile(&profile, recorded, &self.style, *format, &mut stdout().lock())?)
     }
+}
+
+/// The other analyses that know more of these samples than their addresses.
+fn attributors(recording: &Recording) -> Vec<Attributor<'static>> {
+    let mut attributors: Vec<Attributor<'_>> = Vec::new();
+    if recording.events().iter().any(|event| event.attr.kind == Attr::BREAKPOINT) {
+        let mut placer = Placer::default();
+        attributors
+            .push(Box::new(move |sample, attribution| placer.attribute(sample, attribution)));
+    }
+    attributors
 }

@@ -3,11 +3,12 @@
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use ptdec::analysis::flow::{Edges, Summarizer, Summary};
 use ptdec::image::Search;
 use ptdec::output::Format;
 use ptdec::output::trace::{self, BlockPrinter, BranchPrinter, InstructionPrinter, IpPrinter};
+use ptdec::sample::{Input, Recording};
 use ptdec::trace::raw::{DumpFlags, FlowFlags, Images, Opened, Shard, Source, View};
 use ptdec::trace::{Trace, Work};
 
@@ -67,7 +68,14 @@ impl Decode {
         let diagnostics = &context.diagnostics;
         let source = match Source::open(&self.file, self.dump.range, diagnostics)? {
             Opened::Raw(source) => source,
-            Opened::Recording(..) => bail!("this is a perf.data file"),
+            Opened::Recording(path, copy) => {
+                let name = self.file.display().to_string();
+                self.dump.refuse_for_recording(&name)?;
+                self.flow.refuse_for_recording(&name)?;
+                self.images.refuse_for_recording(&name)?;
+                let input = Input { search: self.search.clone(), ..Input::at(path) };
+                return Ok(Trace::Recorded(Box::new(Recording::open(&input, diagnostics)?), copy));
+            }
         };
         let images = self.images.load(diagnostics)?;
         if let Some(layout) = self.dump.bts {

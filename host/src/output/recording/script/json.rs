@@ -149,6 +149,6 @@ pub fn record(record: &Sideband<'_>, moment: &Moment<'_>) -> Value {
 }
 
 pub fn error(error: &TraceError) -> Value {
-    let TraceError { code, message, time, cpu, task, ip } = error;
+    let TraceError { code, message, time, cpu, task, ip, .. } = error;
     json!({"type": "error", "code": code, "message": message, "time": time, "cpu": cpu, "pid": task.pid, "tid": task.tid, "ip": hex(*ip)})
 }
