@@ -1,5 +1,12 @@
 //! Reading recordings: `evlist`, `buildid-list`, `report` and `script`.
 
+mod build;
 #[path = "../common/mod.rs"]
 mod common;
+mod container;
 mod corpus;
+mod damage;
+mod machine;
+mod peer;
+mod reports;
+mod traces;
