@@ -184,6 +184,8 @@ impl<W: FnMut(&[u8])> Encoder<W> {
         self.has_new_mode = true;
         if ip.is_some() {
             self.announce_mode();
+            // perf expands this against the address from before the PSB, so it is sent whole.
+            self.last_ip = !ip.unwrap_or(0);
             self.address(Packet::Fup, ip);
         }
         self.put(Packet::PsbEnd);

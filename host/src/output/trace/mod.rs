@@ -1,11 +1,13 @@
 //! Packets and instruction flow as text, JSON and CSV.
 
+mod calls;
 mod fields;
 mod flow;
 mod line;
 mod packets;
 mod totals;
 
+pub use calls::{CallPrinter, write_outline};
 pub use flow::{BlockPrinter, BranchPrinter, InstructionPrinter, IpPrinter};
 pub use line::unknown_cpu;
 pub use packets::{PacketPrinter, RecordPrinter};

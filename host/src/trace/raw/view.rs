@@ -2,10 +2,12 @@
 
 use ptdec_core::{Block, Branch, Error, Event};
 
+use crate::analysis::stacks;
 use crate::image::ImageSet;
+use crate::machine::Scope;
 
 /// The code and symbols that a flow's addresses refer to at this moment.
-pub trait Code {
+pub trait Code: Threaded {
     /// Stays the same as long as the answers below do.
     fn version(&self) -> u64;
 
@@ -14,6 +16,34 @@ pub trait Code {
 
     /// The bytes from `address` on; it may be only some of them.
     fn bytes(&self, address: u64) -> &[u8];
+}
+
+/// What following a call stack needs as well.
+pub trait Threaded {
+    /// The running thread, if that is known.
+    fn thread(&self) -> Option<i32>;
+
+    fn places(&self) -> &dyn stacks::Code;
+}
+
+impl Threaded for ImageSet {
+    fn thread(&self) -> Option<i32> {
+        None
+    }
+
+    fn places(&self) -> &dyn stacks::Code {
+        self
+    }
+}
+
+impl Threaded for Scope<'_> {
+    fn thread(&self) -> Option<i32> {
+        Some(self.thread.tid)
+    }
+
+    fn places(&self) -> &dyn stacks::Code {
+        self
+    }
 }
 
 impl Code for ImageSet {

@@ -4,10 +4,12 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ptdec::analysis::flow::{Edges, Summarizer, Summary};
+use ptdec::analysis::flow::{Calls, Edges, Summarizer, Summary};
 use ptdec::image::Search;
 use ptdec::output::Format;
-use ptdec::output::trace::{self, BlockPrinter, BranchPrinter, InstructionPrinter, IpPrinter};
+use ptdec::output::trace::{
+    self, BlockPrinter, BranchPrinter, CallPrinter, InstructionPrinter, IpPrinter,
+};
 use ptdec::sample::{Input, Recording};
 use ptdec::trace::raw::{DumpFlags, FlowFlags, Images, Opened, Shard, Source, View};
 use ptdec::trace::{Trace, Work};
@@ -51,6 +53,8 @@ pub enum Show {
     Branches,
     /// How often each branch was taken: from, to, count
     Edges,
+    /// Each call, indented by its depth
+    Calls,
 }
 
 impl Decode {
@@ -102,6 +106,7 @@ impl Showing<'_> {
             Show::Blocks => self.print(BlockPrinter::HEADING, BlockPrinter::new),
             Show::Branches => self.print(BranchPrinter::HEADING, BranchPrinter::new),
             Show::Edges => self.edges(),
+            Show::Calls => self.print(CallPrinter::HEADING, |to| Calls::new(CallPrinter::new(to))),
         }
     }
 
