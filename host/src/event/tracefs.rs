@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -80,7 +80,11 @@ impl Tracefs {
     }
 
     fn read(&self, path: &str) -> Result<Vec<u8>> {
-        fs::read(self.0.join(path)).map_err(|error| match error.kind() {
+        // Some of these files answer only the first read, so that must have room for it all.
+        let mut text = Vec::with_capacity(16 << 10);
+        let read =
+            fs::File::open(self.0.join(path)).and_then(|mut file| file.read_to_end(&mut text));
+        read.map(|_| text).map_err(|error| match error.kind() {
             ErrorKind::PermissionDenied => forbidden(self.0.parent().unwrap_or(&self.0)),
             _ => anyhow!("cannot read {}: {error}", self.0.join(path).display()),
         })

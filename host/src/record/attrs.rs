@@ -190,7 +190,9 @@ fn add_call_graph(attr: &mut Attr, call_graph: CallGraph) -> Result<()> {
 fn track(attr: &mut Attr, options: &Options, has_tracer: bool) {
     attr.flags |=
         Flags::MMAP | Flags::MMAP2 | Flags::COMM | Flags::COMM_EXEC | Flags::TASK | Flags::KSYMBOL;
-    if options.data_maps || options.fields.contains(Format::ADDR) {
+    // perf's unwinder finds a file's base address by its first map, which is not code.
+    let unwinds = matches!(options.call_graph, Some(CallGraph::Dwarf(_)));
+    if options.data_maps || unwinds || options.fields.contains(Format::ADDR) {
         attr.flags |= Flags::MMAP_DATA;
     }
     // Switches say whose trace a processor's is; changes to kernel code are needed to decode it.

@@ -1,5 +1,6 @@
 //! Opens events, and gives way where the kernel is older or stricter than they assume.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use anyhow::{Context, Result};
@@ -170,8 +171,8 @@ impl Opener<'_> {
         lenient: bool,
     ) -> Result<Vec<Opened>> {
         let mut opened: Vec<Opened> = Vec::new();
-        // Where the entries of the current group's leader lie in `opened`.
-        let mut leaders = 0..0;
+        // For each place, where the current group's leader lies in `opened`.
+        let mut leaders = BTreeMap::<Place, usize>::new();
         for (index, event) in events.iter_mut().enumerate() {
             let Some(event) = event else { continue };
             self.describe(event);
@@ -181,10 +182,8 @@ impl Opener<'_> {
                 place.cpu < 0 || cpus.as_ref().is_none_or(|cpus| cpus.contains(&(place.cpu as u32)))
             };
             for &place in places.iter().filter(fits) {
-                let leader = opened[leaders.clone()]
-                    .iter()
-                    .find(|leader| event.joins_group && leader.place == place);
-                match self.open_member(event, place, leader.map(|leader| &leader.fd)) {
+                let leader = leaders.get(&place).filter(|_| event.joins_group);
+                match self.open_member(event, place, leader.map(|&leader| &opened[leader].fd)) {
                     Ok(fd) => opened.extend(fd.map(|fd| Opened { event: index, place, fd })),
                     Err(error) if lenient && is_unsupported(event, &error) => break,
                     Err(error) => return Err(refused(event, place.tid, &error)),
@@ -195,7 +194,7 @@ impl Opener<'_> {
                 set.with_context(|| format!("the kernel refuses the filter `{filter}` of {}; check its fields and addresses", event.name))?;
             }
             if !event.joins_group {
-                leaders = start..opened.len();
+                leaders = (start..opened.len()).map(|index| (opened[index].place, index)).collect();
             }
         }
         Ok(opened)

@@ -29,10 +29,11 @@ impl Rights {
 /// The error for an event that `perf_event_open` refused for the thread `tid` (-1: all).
 pub fn refused(event: &Event, tid: i32, error: &io::Error) -> anyhow::Error {
     let errno = error.raw_os_error().unwrap_or(0);
+    let explanation = explain(event, tid, errno, Rights::current());
     anyhow!(
-        "cannot open {}: {} [{error}]",
+        "cannot open {}: {}",
         event.name,
-        explain(event, tid, errno, Rights::current())
+        explanation.replacen('\n', &format!(" [{error}]\n"), 1)
     )
 }
 

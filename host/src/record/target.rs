@@ -1,5 +1,7 @@
 //! The threads and processors that events are opened on.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Scope, Setup};
@@ -106,7 +108,8 @@ impl Target {
             let threads = self.threads();
             let on_each_cpu = |&tid: &i32| self.cpus.iter().map(move |&cpu| Place { tid, cpu });
             let opened = open(&threads.iter().flat_map(on_each_cpu).collect::<Vec<_>>())?;
-            let born = self.threads().iter().filter(|tid| !threads.contains(tid)).count();
+            let before: HashSet<_> = threads.into_iter().collect();
+            let born = self.threads().iter().filter(|tid| !before.contains(tid)).count();
             if born > 0 && attempts < MOST_ATTEMPTS {
                 attempts += 1;
                 continue;

@@ -39,7 +39,7 @@ impl Recording {
     pub fn open(input: &Input, diagnostics: &Diagnostics) -> Result<Self> {
         input.search.check()?;
         let (path, mut search) = (input.path(), input.search.clone());
-        let bundle = bundle::unpack(path)?;
+        let bundle = bundle::unpack(path, diagnostics)?;
         let reader = match &bundle {
             Some(bundle) => {
                 search.symfs.get_or_insert_with(|| bundle.symfs.clone());

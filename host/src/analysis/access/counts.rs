@@ -79,7 +79,7 @@ pub struct Line<'a> {
 
 impl Line<'_> {
     pub fn is_estimated(&self) -> bool {
-        self.mean.is_some() && self.share < 100.0
+        self.share < 100.0
     }
 }
 

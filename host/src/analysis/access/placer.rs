@@ -5,8 +5,10 @@
 //! string instruction at itself until it is done. So a candidate's operands are checked against
 //! the watched address, with the sampled registers if there are any.
 
-use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register, UsedMemory};
-use ptdec_core::perf::{Attr, BreakpointType, Registers, SampleFormat};
+use iced_x86::{
+    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register, UsedMemory,
+};
+use ptdec_core::perf::{Attr, BreakpointType, CpuMode, Registers, SampleFormat};
 use rustc_hash::FxHashMap;
 
 use crate::analysis::profile::{Attribution, Key};
@@ -54,6 +56,8 @@ pub struct Access {
     pub ip: Result<u64, Doubt>,
     /// None if there is no code to tell a read from a write by.
     pub kind: Option<Kind>,
+    /// The first watched byte that it touched, where the registers show that.
+    pub address: Option<u64>,
 }
 
 /// An instruction that may have made an access.
@@ -85,7 +89,7 @@ impl Placer {
     /// For `report`: moves a breakpoint's sample to the instruction that made the access. A branch
     /// has no known place, and is not blamed on its target.
     pub fn attribute(&mut self, sample: &Sample, attribution: &mut Attribution) {
-        let Some(Access { ip, kind }) = self.place(sample) else { return };
+        let Some(Access { ip, kind, .. }) = self.place(sample) else { return };
         let (kind, is_branch) = (kind.map_or("unknown", Kind::name), ip == Err(Doubt::Branch));
         attribution.ip = if is_branch { Some(0) } else { ip.ok() };
         let text = if is_branch { format!("{kind} by a branch") } else { kind.to_owned() };
@@ -98,7 +102,7 @@ impl Placer {
             return None;
         }
         if attr.bp_type == BreakpointType::EXECUTE {
-            return Some(Access { ip: Ok(ip), kind: Some(Kind::Execute) });
+            return Some(Access { ip: Ok(ip), kind: Some(Kind::Execute), address: None });
         }
         let location = sample.location();
         let key = (location.dso.map(|dso| dso.index), location.offset, ip);
@@ -107,13 +111,18 @@ impl Placer {
         let made_by = |candidate: &Option<Candidate>, is_done| {
             let candidate = candidate.as_ref()?;
             let kind = candidate.kind_of(&hit, around.bias, is_done)?;
-            Some(Access { ip: Ok(candidate.instruction.ip().wrapping_add(around.bias)), kind })
+            let address = candidate.first_byte(&hit, around.bias);
+            Some(Access {
+                ip: Ok(candidate.instruction.ip().wrapping_add(around.bias)),
+                kind,
+                address,
+            })
         };
         let placed = made_by(&around.before, true).or_else(|| made_by(&around.repeating, false));
         let doubt = if around.has_code { Doubt::Branch } else { Doubt::NoCode };
         let kind =
             if hit.only_writes { Some(Kind::Write) } else { around.has_code.then_some(Kind::Read) };
-        Some(placed.unwrap_or(Access { ip: Err(doubt), kind }))
+        Some(placed.unwrap_or(Access { ip: Err(doubt), kind, address: None }))
     }
 }
 
@@ -159,7 +168,7 @@ impl<'a> Hit<'a> {
         // A piece is aligned to its length, and no longer than the attr says, if it says.
         let most = if attr.config2 == 0 { 8 } else { attr.config2 };
         let length = most.min(1 << address.trailing_zeros().min(32));
-        let is_user = sample.mode() == ptdec_core::perf::CpuMode::User;
+        let is_user = sample.mode() == CpuMode::User;
         Self {
             watched: (address != 0).then_some((address, length)),
             only_writes: !attr.bp_type.contains(BreakpointType::READ),
@@ -220,8 +229,15 @@ impl Candidate {
         }))
     }
 
-    /// Whether `memory` is the watched place; None if the sample cannot tell.
-    fn touches(&self, memory: &UsedMemory, hit: &Hit, bias: u64) -> Option<bool> {
+    fn first_byte(&self, hit: &Hit, bias: u64) -> Option<u64> {
+        let (start, _) = hit.watched?;
+        let mut operands = self.operands.iter().map(|(memory, _)| memory);
+        let memory = operands.find(|memory| self.touches(memory, hit, bias) == Some(true))?;
+        Some(self.address(memory, hit, bias)?.max(start))
+    }
+
+    /// Where `memory` was; None if a register that it needs has changed or was not sampled.
+    fn address(&self, memory: &UsedMemory, hit: &Hit, bias: u64) -> Option<u64> {
         let value = |register: Register, _, _| match register {
             Register::FS | Register::GS => None,
             _ if register.is_segment_register() => Some(0),
@@ -235,16 +251,17 @@ impl Candidate {
         };
         let is_relative =
             self.instruction.is_ip_rel_memory_operand() && memory.base() == Register::None;
-        let address =
-            memory.virtual_address(0, value)?.wrapping_add(if is_relative { bias } else { 0 });
+        Some(memory.virtual_address(0, value)?.wrapping_add(if is_relative { bias } else { 0 }))
+    }
+
+    /// Whether `memory` is the watched place; None if the sample cannot tell.
+    fn touches(&self, memory: &UsedMemory, hit: &Hit, bias: u64) -> Option<bool> {
+        let address = self.address(memory, hit, bias)?;
         // `bt` reaches past its operand, and `xsave` has no fixed size.
         let size = memory.memory_size().size() as u64;
         let is_bit_test = matches!(
             self.instruction.mnemonic(),
-            iced_x86::Mnemonic::Bt
-                | iced_x86::Mnemonic::Bts
-                | iced_x86::Mnemonic::Btr
-                | iced_x86::Mnemonic::Btc
+            Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc
         );
         hit.overlaps(address, size).filter(|&overlaps| overlaps || size != 0 && !is_bit_test)
     }

@@ -1,14 +1,17 @@
 //! Accesses to watched variables, summed by the instruction that made them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::{Access, Doubt, Kind, Placer};
 use crate::event::Span;
+use crate::image::Binary;
 use crate::machine::Location;
 use crate::sample::{Frame, Sample, Sink};
+use crate::types::names;
 
 /// What one event of the recording watched.
 #[derive(Clone, Debug, Default)]
@@ -16,9 +19,28 @@ pub struct Variable {
     pub name: String,
     /// Where it lay, in each process.
     pub spans: Vec<Span>,
+    /// The file that defines it, and its address there.
+    pub home: Option<(Arc<Binary>, u64)>,
     pub estimated: bool,
     /// It was never found, so it was never watched.
     pub is_missing: bool,
+}
+
+impl Variable {
+    /// The name of the member or element at `offset`.
+    fn member(&self, offset: u64) -> Option<String> {
+        let (binary, address) = self.home.as_ref()?;
+        let name = names::describe(binary, address + offset)?;
+        Some(name.rsplit_once("+0x").map_or(&*name, |(member, _)| member).to_owned())
+    }
+
+    /// How far into it `address` lies, if it has parts to tell apart.
+    fn offset(&self, address: u64) -> Option<u64> {
+        let span = self.spans.iter().find(|span| span.contains(address))?;
+        let has_parts =
+            span.pieces().nth(1).is_some() || self.member(0) != self.member(span.length - 1);
+        has_parts.then_some(address - span.address)
+    }
 }
 
 /// An address, with all that is known of it.
@@ -67,8 +89,10 @@ pub struct Stack {
 pub struct Site {
     /// The index of the variable.
     pub variable: usize,
-    /// Which piece of it, if it takes several slots.
+    /// Where in it, if it has several members or takes several slots.
     pub offset: Option<u64>,
+    /// None if there are no types, or only the slot's own address is known.
+    pub member: Option<String>,
     pub kind: Option<Kind>,
     /// The instruction or, if there is doubt, where the program was after it.
     pub code: Code,
@@ -127,11 +151,8 @@ impl<'a> Sites<'a> {
     }
 
     fn offset(&mut self, variable: usize, address: u64) -> Option<u64> {
-        *self.offsets.entry((variable, address)).or_insert_with(|| {
-            let span =
-                self.variables.get(variable)?.spans.iter().find(|span| span.contains(address))?;
-            span.pieces().nth(1).map(|_| address - span.address)
-        })
+        let find = || self.variables.get(variable)?.offset(address);
+        *self.offsets.entry((variable, address)).or_insert_with(find)
     }
 
     fn add_stack(&mut self, index: usize, sample: &Sample) {
@@ -157,11 +178,14 @@ impl<'a> Sites<'a> {
 
 impl Sink for Sites<'_> {
     fn sample(&mut self, sample: &Sample) -> Result<()> {
-        let Some(Access { ip, kind }) = self.placer.place(sample) else { return Ok(()) };
+        let Some(Access { ip, kind, address: touched }) = self.placer.place(sample) else {
+            return Ok(());
+        };
         let (variable, doubt, address) =
             (sample.event.index, ip.err(), ip.unwrap_or(sample.fields.ip));
-        let offset =
-            self.offset(variable, sample.fields.address).filter(|_| kind != Some(Kind::Execute));
+        let offset = self
+            .offset(variable, touched.unwrap_or(sample.fields.address))
+            .filter(|_| kind != Some(Kind::Execute));
         let location = sample.scope.locate(sample.mode(), address);
         let index = *self
             .indices
@@ -169,9 +193,12 @@ impl Sink for Sites<'_> {
             .or_insert_with(|| {
                 let (code, threads, stacks) =
                     (Code::at(address, location), BTreeMap::new(), Vec::new());
+                let member =
+                    touched.and(offset).and_then(|offset| self.variables[variable].member(offset));
                 self.sites.push(Site {
                     variable,
                     offset,
+                    member,
                     kind,
                     code,
                     doubt,

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use crate::analysis::access::{Code, Doubt, Kind, Site, Variable};
 use crate::output::{Format, escape};
 
-const COLUMNS: [&str; 11] = [
+const COLUMNS: [&str; 12] = [
     "name",
     "offset",
+    "member",
     "kind",
     "count",
     "ip",
@@ -38,9 +39,11 @@ pub fn write(
     {
         let own: Vec<_> = sites.iter().filter(|site| site.variable == index).collect();
         writeln!(out, "{}{}", if index > 0 { "\n" } else { "" }, heading(variable, &own))?;
-        let width =
-            own.iter().map(|site| function(&site.code).chars().count()).max().unwrap_or(0).min(48);
-        own.into_iter().try_for_each(|site| write_site(out, variable, site, width))?;
+        let width = |text: fn(&Site) -> String| {
+            own.iter().map(|site| text(site).chars().count()).max().unwrap_or(0).min(48)
+        };
+        let widths = [width(part), width(|site| function(&site.code))];
+        own.iter().try_for_each(|site| write_site(out, variable, site, widths))?;
     }
     Ok(())
 }
@@ -53,7 +56,7 @@ fn heading(variable: &Variable, sites: &[&Site]) -> String {
     let totals = kinds.into_iter().filter(|&kind| total(kind) > 0);
     let totals: Vec<_> =
         totals.map(|kind| format!("{} {}", total(kind), kind_name(kind))).collect();
-    let totals = if totals.is_empty() { "never touched".to_owned() } else { totals.join(", ") };
+    let totals = if totals.is_empty() { "no access seen".to_owned() } else { totals.join(", ") };
     format!(
         "{}: {totals}{}",
         escape::terminal(&variable.name),
@@ -72,6 +75,15 @@ fn function(code: &Code) -> String {
     escape::terminal(&name).into_owned()
 }
 
+/// The member or the offset, with the space that follows it.
+fn part(site: &Site) -> String {
+    match (&site.member, site.offset) {
+        (Some(member), _) => format!("{}  ", escape::terminal(member)),
+        (None, Some(offset)) => format!("+{offset}  "),
+        (None, None) => String::new(),
+    }
+}
+
 fn source(code: &Code) -> String {
     let source = match (&code.file, code.line, &code.dso) {
         (Some(file), Some(line), _) => format!("{file}:{line}"),
@@ -85,10 +97,10 @@ fn write_site(
     out: &mut impl Write,
     variable: &Variable,
     site: &Site,
-    width: usize,
+    [part_width, width]: [usize; 2],
 ) -> io::Result<()> {
     let count = format!("{}{}", if variable.estimated { "~" } else { "" }, site.count);
-    let offset = site.offset.map_or(String::new(), |offset| format!("{:<6}", format!("+{offset}")));
+    let part = format!("{:<part_width$}", part(site));
     let (function, source, address) = (function(&site.code), source(&site.code), site.code.address);
     let place = match site.doubt {
         None => format!("{function:<width$}  {source}  {address:#x}"),
@@ -111,7 +123,7 @@ fn write_site(
     threads.extend(left_out(site.threads.len()));
     writeln!(
         out,
-        "{count:>10}  {:<7}  {offset}{place}  [{}]",
+        "{count:>10}  {:<7}  {part}{place}  [{}]",
         kind_name(site.kind),
         threads.join(", ")
     )?;
@@ -157,6 +169,7 @@ fn object(variable: &Variable, site: &Site) -> Value {
         "line": known("line"),
         "estimated": variable.estimated,
         "offset": site.offset,
+        "member": site.member,
         "inlined": known("inlined"),
         "dso": known("dso"),
         "unknown": site.doubt.map(|doubt| if doubt == Doubt::Branch { "branch" } else { "no_code" }),

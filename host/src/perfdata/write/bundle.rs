@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::Destination;
+use crate::diagnostics::Diagnostics;
 
 const DATA: &str = "perf.data";
 const KALLSYMS: &str = "kallsyms";
@@ -28,19 +29,18 @@ pub struct Unpacked {
 }
 
 /// Unpacks `path`, or gives None if it is not a bundle.
-pub fn unpack(path: &Path) -> Result<Option<Unpacked>> {
+pub fn unpack(path: &Path, diagnostics: &Diagnostics) -> Result<Option<Unpacked>> {
     if !is_bundle(path) {
         return Ok(None);
     }
     let folder = tempfile::Builder::new().prefix("ptdec-").tempdir();
     let folder = folder.context("cannot make a folder to unpack the bundle in; set TMPDIR")?;
-    extract(path, folder.path()).map_err(|error| {
-        anyhow::anyhow!(
-            "cannot unpack the bundle {}: {error:#}\n  copy it again; `tar xf` may still give the \
-             recording, which comes first",
+    if let Err(error) = extract(path, folder.path()) {
+        diagnostics.damage(format_args!(
+            "cannot unpack all of the bundle {}: {error:#}\n  what comes before that is used; copy it again",
             path.display()
-        )
-    })?;
+        ));
+    }
     let [data, symfs, kallsyms] = [DATA, SYMFS, KALLSYMS].map(|name| folder.path().join(name));
     fs::create_dir_all(&symfs)?;
     Ok(Some(Unpacked {

@@ -17,7 +17,8 @@ impl Description {
         let events = events.map(|event| EventDescription {
             name: event.name.clone(),
             attr: event.attr,
-            ids: event.ids.clone(),
+            // Some pipes pad their lists with 0, which is no event's id.
+            ids: event.ids.iter().copied().filter(|&id| id != 0).collect(),
         });
         let features = header
             .features

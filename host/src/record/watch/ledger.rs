@@ -1,9 +1,11 @@
 //! What breakpoints by name have counted, over one run or several.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::bank::SLOTS;
 use crate::event::{Event, Span};
+use crate::image::Binary;
 use crate::perfdata::write::EventDescription;
 use crate::record::counting::Reading;
 use crate::record::session::Runner;
@@ -17,6 +19,8 @@ pub struct Watched {
     pub name: String,
     /// Everywhere that it was found: in each program, and each time a library was loaded.
     pub spans: Vec<Span>,
+    /// The file that it was first found in, and its address there.
+    pub home: Option<(Arc<Binary>, u64)>,
     /// One for each piece of those.
     pub readings: Vec<Reading>,
     /// Its hits, by the thread and processor that its slots were opened for.

@@ -33,7 +33,7 @@ const RUNS_PROGRAMS: [&str; 13] = [
 
 /// An ELF file, and what each of the names is in it.
 pub struct File {
-    pub binary: Binary,
+    pub binary: Arc<Binary>,
     /// Its name without folders.
     pub name: String,
     pub places: Vec<Result<Place, NameError>>,
@@ -59,7 +59,7 @@ impl File {
             functions.iter().any(|function| used.contains(&function.as_bytes()))
         };
         let (loads_libraries, runs_programs) = (uses(&LOADS_LIBRARIES), uses(&RUNS_PROGRAMS));
-        Self { binary, name, places, loads_libraries, runs_programs }
+        Self { binary: Arc::new(binary), name, places, loads_libraries, runs_programs }
     }
 
     pub fn is_loader(&self) -> bool {
@@ -142,6 +142,12 @@ impl Files {
             segments.iter().map(|segment| segment.address.saturating_add(segment.size)).max()?;
         let span = Span { address: start.wrapping_add(bias), length: end - start };
         Some(Module { file, bias, span, is_program })
+    }
+
+    /// The C library or loader that has the `name`th name, though only for its own use.
+    pub fn private_holder(&self, name: usize) -> Option<&str> {
+        let holders = self.known.values().flatten().filter(|file| file.places[name].is_ok());
+        holders.filter(|file| file.is_runtime()).map(|file| file.name.as_str()).max()
     }
 
     /// Names in any file so far that `name` may be a misspelling of.

@@ -140,6 +140,9 @@ impl Watches<'_> {
             &Place { address: place.address.wrapping_add(module.bias), ..*place },
             false,
         )?;
+        self.ledger.watched[name]
+            .home
+            .get_or_insert_with(|| (module.file.binary.clone(), place.address));
         if self.requests[name].state != State::FoundLate {
             self.requests[name].state = state;
         }
@@ -352,6 +355,11 @@ impl Watches<'_> {
 
     pub(super) fn not_found(&self, name: usize) -> String {
         let wanted = &self.requests[name].named.name;
+        if let Some(file) = self.files.private_holder(name) {
+            return format!(
+                "only {file} has a `{wanted}`, for its own use, and it was not watched\n  to watch it, write {file}:{wanted}"
+            );
+        }
         let has_program = self.command.is_some() || self.setup.scope != Scope::System;
         let places =
             if has_program { "the program, its libraries or the kernel" } else { "the kernel" };

@@ -84,6 +84,7 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     for watched in &summary.watched {
         let variable = &mut variables[watched.event];
         variable.spans.clone_from(&watched.spans);
+        variable.home.clone_from(&watched.home);
         variable.estimated |= watched.estimated;
         variable.is_missing = watched.missing.is_some();
     }
