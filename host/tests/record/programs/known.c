@@ -20,6 +20,11 @@ volatile long row[8];
 char source[256], target[256];
 __thread int own;
 
+#ifdef LOADS
+#include <dlfcn.h>
+void *load_library(const char *path) { return dlopen(path, RTLD_NOW); }
+#endif
+
 APART void store(long value) {
     counter = value; // @store
 }

@@ -1,0 +1,180 @@
+//! What is left after kill -9, Ctrl-C, a full disk or a changed byte.
+
+use std::fs;
+use std::process::Command;
+
+use ptdec::diagnostics::Diagnostics;
+use ptdec::perfdata::read::Reader;
+use ptdec::sys::linux::procfs;
+
+use crate::common;
+use crate::recording::assert_perf_agrees;
+use crate::workshop::{Running, Workshop, assert_has, signal, wait_until};
+
+fn samples(shop: &Workshop) -> usize {
+    shop.run("script -F tid").stdout.lines().count()
+}
+
+/// The command of a recorder that was killed.
+struct Orphan(u32);
+
+impl Drop for Orphan {
+    fn drop(&mut self) {
+        signal("KILL", self.0);
+    }
+}
+
+/// Starts recording `known steady`, and waits until samples have reached the file.
+fn start(shop: &Workshop, flags: &str) -> Running {
+    let _ = fs::remove_file(shop.path("perf.data"));
+    let recorder = Running::spawn(&mut shop.ptdec(&format!("record {flags} ./known steady")));
+    wait_until("samples are flushed", || samples(shop) > 0);
+    recorder
+}
+
+fn command_of(recorder: &Running) -> Orphan {
+    let is_child = |pid: &i32| {
+        procfs::status(*pid).is_some_and(|status| status.parent as u32 == recorder.0.id())
+    };
+    Orphan(procfs::processes().into_iter().find(is_child).unwrap() as u32)
+}
+
+/// Kills the recorder, and checks that ptdec reads what it left, and perf does after a repair.
+fn kill_and_repair(shop: &Workshop, flags: &str) {
+    let recorder = start(shop, flags);
+    let (_command, before) = (command_of(&recorder), samples(shop));
+    drop(recorder);
+    assert_has(&shop.run("script").exits(3).stderr, &["inject"]);
+    assert!(samples(shop) >= before);
+    shop.run("inject -i perf.data -o repaired").exits(3);
+    assert_eq!(shop.run("script -i repaired").exits(0).stdout, shop.run("script").stdout);
+    assert_perf_agrees(shop, "repaired");
+}
+
+#[test]
+fn a_killed_recorder_leaves_a_file_that_perf_opens() {
+    let Some(shop) = Workshop::for_timers() else { return };
+    kill_and_repair(&shop, "-e cpu-clock:u");
+    if let Some(perf) = shop.perf("script -F tid") {
+        assert!((1..=samples(&shop)).contains(&perf.exits(0).stdout.lines().count()));
+    }
+    kill_and_repair(&shop, "-e cpu-clock:u -z");
+}
+
+#[test]
+fn a_killed_recorder_leaves_its_tracepoint_formats() {
+    let Some(shop) = Workshop::needing("sched:sched_switch") else { return };
+    kill_and_repair(&shop, "-e sched:sched_switch");
+    assert_has(&shop.run("script").stdout, &["prev_comm=known"]);
+}
+
+#[test]
+fn a_watched_program_outlives_ptdec_untouched() {
+    let Some(shop) = Workshop::for_breakpoints() else { return };
+    // The second name never turns up, so the program is stopped at every system call.
+    shop.cc("known.c", "-o known -pthread -DLOADS -ldl");
+    let recorder = start(&shop, "-e w:counter,w:in_no_library");
+    let command = command_of(&recorder);
+    drop(recorder);
+    let status = || procfs::text(&format!("/proc/{}/status", command.0));
+    let field = |key| procfs::field(&status(), key).unwrap().to_owned();
+    let sleeps = || field("voluntary_ctxt_switches").parse::<u64>().unwrap();
+    let before = sleeps();
+    wait_until("it has run on", || sleeps() > before + 20);
+    assert_eq!(field("TracerPid"), "0");
+    assert_has(&shop.run("evlist").stdout, &["w:counter"]);
+}
+
+#[test]
+fn an_interrupt_finishes_the_file_and_ends_the_command() {
+    let Some(shop) = Workshop::for_breakpoints() else { return };
+    for name in ["INT", "TERM"] {
+        let recorder = start(&shop, "-z -e w:counter");
+        signal(name, recorder.0.id());
+        assert_has(&recorder.finish().exits(0).stderr, &["Captured and wrote"]);
+        shop.run("script").exits(0);
+        assert_perf_agrees(&shop, "perf.data");
+    }
+}
+
+#[test]
+fn a_full_disk_keeps_what_fitted() {
+    let Some(shop) = Workshop::for_breakpoints() else { return };
+    let mut shell = Command::new("sh");
+    shell.args(["-c", "ulimit -f 200; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_ptdec")]);
+    let ran = common::run(&mut shop.here(shell, "record -e w:counter ./known hot 20000")).exits(1);
+    assert_has(&ran.stderr, &["cannot write to", "ptdec inject"]);
+    assert!(shop.path("perf.data").metadata().unwrap().len() > 100_000);
+    assert!(samples(&shop) > 400);
+    assert!(!shop.run("script").exits(3).stderr.contains("checksum"));
+    if let Some(perf) = shop.perf("script -F tid") {
+        assert_eq!(perf.exits(0).stdout.lines().count(), samples(&shop));
+    }
+}
+
+#[test]
+fn any_changed_byte_is_noticed() {
+    let Some(shop) = Workshop::for_timers() else { return };
+    let is_whole = |bytes: Vec<u8>| {
+        let diagnostics = Diagnostics::silent();
+        let read = Reader::from_bytes("file", bytes.into(), &diagnostics)
+            .and_then(|reader| reader.in_file_order(&diagnostics, |_| Ok(())));
+        read.is_ok() && !diagnostics.is_damaged()
+    };
+    for flags in ["", "-z"] {
+        shop.run(&format!("record -e faults:u -c 8 {flags} true")).exits(0);
+        let file = fs::read(shop.path("perf.data")).unwrap();
+        assert!(is_whole(file.clone()));
+        let is_missed = |at: &usize| {
+            let mut changed = file.clone();
+            changed[*at] ^= 1 << (at % 8);
+            is_whole(changed)
+        };
+        assert_eq!((0..file.len()).filter(is_missed).collect::<Vec<_>>(), [0usize; 0], "{flags}");
+    }
+}
+
+#[test]
+fn inject_keeps_every_sample_of_other_recordings() {
+    let Some(folder) = common::shared("perf-data") else { return };
+    let shop = Workshop::new();
+    let counts = |path: &std::path::Path| {
+        let reader = Reader::open(path, &Diagnostics::silent()).ok()?;
+        let (diagnostics, mut hasher) = (Diagnostics::silent(), crc32fast::Hasher::new());
+        let visit = |stored: ptdec::perfdata::read::Stored| {
+            hasher.update(if stored.record.kind().is_from_kernel() {
+                stored.record.as_bytes()
+            } else {
+                &[]
+            });
+            Ok(())
+        };
+        reader.in_file_order(&diagnostics, visit).ok()?;
+        let names: Vec<_> = reader.header().events.iter().map(|event| event.name.clone()).collect();
+        (!diagnostics.is_damaged()).then_some((names, hasher.finalize()))
+    };
+    let mut copied = 0;
+    let in_folder = |folder: std::path::PathBuf| {
+        fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path())
+    };
+    for path in in_folder(folder.clone()).chain(in_folder(folder).flat_map(in_folder)) {
+        let Some(before) = counts(&path) else { continue };
+        common::run(shop.ptdec("inject -o copy -i").arg(&path)).exits(0);
+        assert_eq!(counts(&shop.path("copy")), Some(before), "{}", path.display());
+        copied += 1;
+    }
+    assert!(copied > 40, "{copied}");
+}
+
+#[test]
+fn files_of_the_first_release_still_open() {
+    let formats = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/record/formats");
+    for (name, code) in
+        [("1-finished.data", 0), ("1-unfinished.data", 3), ("1-pipe.data", 0), ("1-bundle.tar", 0)]
+    {
+        let ran = common::run(
+            common::ptdec().args(["script", "-F", "event", "-i"]).arg(formats.join(name)),
+        );
+        assert_eq!(ran.exits(code).stdout.matches("w:counter").count(), 5, "{name}");
+    }
+}

@@ -1,0 +1,15 @@
+//! Event syntax, `stat`, `record`, `watch`, `inject`, `archive` and `doctor`.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod auxtrace;
+mod durability;
+mod kernel;
+mod recording;
+mod refusals;
+mod stat;
+mod syntax;
+mod watch;
+mod workshop;
