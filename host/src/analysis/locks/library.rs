@@ -68,11 +68,15 @@ const PRIMITIVES: [(&str, Kind, Word); 15] = [
 
 const SYSTEM_LIBRARIES: &str =
     "libc.so libc- libpthread ld-linux ld-musl libstdc++ libc++ libgcc_s libgomp libstd-";
-const LIBRARY_NAMESPACES: &str = "std:: core:: alloc:: parking_lot:: parking_lot_core:: lock_api:: \
+const LIBRARY_NAMESPACES: &str = "std:: parking_lot:: parking_lot_core:: lock_api:: \
     dashmap::lock:: __gnu_cxx:: boost::mutex:: boost::unique_lock boost::lock_guard";
+/// C++ programs use these for their own code.
+const RUST_NAMESPACES: &str = "core:: alloc::";
 /// Without leading underscores.
-const LIBRARY_PREFIXES: &str = "lll_ pthread_ gthread_ glibcxx_rwlock_ libcpp_ GI_ cxa_guard_ \
-    futex_abstimed_ futex_lock_pi new_sem_ condvar_ syscall_cancel internal_syscall_cancel";
+const LIBRARY_PREFIXES: &str = "pthread_mutex_ pthread_rwlock_ pthread_cond_ pthread_barrier_ \
+    pthread_join pthread_clockjoin pthread_timedjoin pthread_once lll_ gthread_ glibcxx_rwlock_ \
+    libcpp_ GI_ cxa_guard_ futex_abstimed_ futex_lock_pi new_sem_ syscall_cancel \
+    internal_syscall_cancel";
 const LIBRARY_FUNCTIONS: &str = "syscall futex_wait futex_wake do_futex_wait sem_wait sem_timedwait \
     sem_clockwait sem_post mtx_lock mtx_timedlock mtx_unlock cnd_wait cnd_timedwait thrd_join";
 /// For inlined functions that debug information names without their paths.
@@ -109,11 +113,13 @@ pub fn is_system_library(file_name: &str) -> bool {
 /// Whether a program's `function`, which is at a line of `file`, is a library's and not its own.
 pub fn is_library_code(function: &str, file: Option<&str>) -> bool {
     let bare = function.trim_start_matches(['_', '<', '&']);
-    let is_known =
-        any(LIBRARY_NAMESPACES, |start| function.trim_start_matches('<').starts_with(start))
-            || any(LIBRARY_PREFIXES, |start| bare.starts_with(start))
-            || any(LIBRARY_FUNCTIONS, |name| bare == name)
-            || file.is_some_and(|file| any(LIBRARY_SOURCES, |part| file.contains(part)));
+    let is_in = |list| any(list, |start| function.trim_start_matches('<').starts_with(start));
+    let has_path = function.contains("::") && !function.starts_with('<');
+    let is_known = is_in(LIBRARY_NAMESPACES)
+        || (is_in(RUST_NAMESPACES) && file.is_none_or(|file| file.ends_with(".rs")))
+        || any(LIBRARY_PREFIXES, |start| bare.starts_with(start))
+        || any(LIBRARY_FUNCTIONS, |name| bare == name)
+        || (!has_path && file.is_some_and(|file| any(LIBRARY_SOURCES, |part| file.contains(part))));
     is_known && !any(THREAD_ENTRIES, |part| function.contains(part))
 }
 
@@ -141,6 +147,8 @@ mod tests {
         ] {
             assert!(!is_library_code(own, Some("/src/main.rs")), "{own}");
         }
+        assert!(!is_library_code("core::Engine::run", Some("/src/engine.cc")));
+        assert!(!is_library_code("pthread_worker", None));
         assert!(is_library_code("___pthread_mutex_lock", None));
         assert!(is_library_code("<std::sync::MutexGuard<T> as core::ops::Drop>::drop", None));
         assert!(is_library_code(

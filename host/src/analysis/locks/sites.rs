@@ -54,7 +54,8 @@ impl Spot {
         };
         let site = |frame: &crate::image::Frame<'_>| Site {
             symbol: frame.function.as_deref().map(str::to_owned).or_else(|| plain.symbol.clone()),
-            line: frame.line.as_ref().map(|line| (line.file.to_owned(), line.line)),
+            line: (frame.line.as_ref().filter(|line| line.line > 0))
+                .map(|line| (line.file.to_owned(), line.line)),
             ..plain.clone()
         };
         if frames.is_empty() { vec![plain] } else { frames.iter().map(site).collect() }

@@ -39,6 +39,7 @@ pub struct Stacks {
     shapes: FxHashMap<(u64, bool, u64), Vec<Shape>>,
     key: Vec<u64>,
     unwinder: Unwinder,
+    has_kernel_stack: bool,
     pub sites: Sites,
 }
 
@@ -115,7 +116,10 @@ impl Stacks {
             let found = sample.scope.locate(mode, address.wrapping_sub(back));
             Spot { address, dso: found.dso.map(Arc::clone), offset: found.offset, back }
         };
-        let spots = self.key[2..].iter().enumerate().map(spot).collect();
+        let spots: Vec<_> = self.key[2..].iter().enumerate().map(spot).collect();
+        if mode == CpuMode::Kernel && !std::mem::replace(&mut self.has_kernel_stack, true) {
+            read_symbols_meanwhile(spots.first());
+        }
         let number = self.stacks.len() as u32;
         self.stacks.push(Stack { spots, is_release, caller: None });
         self.numbers.insert(self.key[..].into(), number);
@@ -142,6 +146,14 @@ impl Stacks {
 
     pub fn len(&self) -> usize {
         self.stacks.len()
+    }
+}
+
+/// The kernel's symbols are needed only at the end, and take as long to read as a million events.
+fn read_symbols_meanwhile(spot: Option<&Spot>) {
+    if let Some(dso) = spot.and_then(|spot| spot.dso.clone()) {
+        // Without the thread, they are read when they are needed.
+        let _ = std::thread::Builder::new().spawn(move || dso.image().symbols().is_some());
     }
 }
 

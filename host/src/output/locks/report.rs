@@ -10,11 +10,11 @@ const NAME_WIDTH: usize = 20;
 const WIDEST_NAME: usize = 60;
 const SITES_SHOWN: usize = 5;
 
-/// `nanoseconds` with a unit, as perf shows a wait.
+/// `nanoseconds` with a unit, as perf shows a wait: in single precision, so that it rounds alike.
 pub fn duration(nanoseconds: u64) -> String {
     let units = [(3600e9, "h "), (60e9, "m "), (1e9, "s "), (1e6, "ms"), (1e3, "us")];
-    match units.iter().find(|(unit, _)| nanoseconds as f64 >= *unit) {
-        Some((unit, name)) => format!("{:.2} {name}", nanoseconds as f64 / unit),
+    match units.iter().find(|(unit, _)| nanoseconds as f32 >= *unit) {
+        Some((unit, name)) => format!("{:.2} {name}", nanoseconds as f32 / unit),
         None => format!("{nanoseconds} ns"),
     }
 }

@@ -2,18 +2,25 @@
 
 mod sleepers;
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 use ptdec_core::perf::{AttrFlags, SampleFormat};
 
 use super::refusal::refused;
-use super::{Options, Scope, Summary, open_with_fallbacks};
+use super::{Options, Scope, Setup, Summary, find_program, open_with_fallbacks};
 use crate::diagnostics::Diagnostics;
 use crate::event::{Event, Tracefs};
+use crate::image::Elf;
 use crate::perfdata::write::Destination;
 use crate::sys::linux::{EventFd, procfs};
 
-/// Reaches the caller of any lock in optimised code, and of most in a debug build.
+/// Reaches the caller of a lock in C, C++ and optimised Rust.
 pub const STACK_BYTES: u32 = 1024;
+/// Unoptimised, parking_lot's own frames take up to 3 KB.
+const UNOPTIMISED_STACK_BYTES: u32 = 4096;
+/// Part of the symbol of a function of Rust's that any optimised build inlines.
+const UNOPTIMISED_MARK: &[u8] = b"6atomic23atomic_compare_exchange";
 /// Enough to get past the kernel's locking code, and to show a blocked thread's way there.
 const KERNEL_FRAMES: u16 = 12;
 
@@ -38,7 +45,8 @@ pub struct Sources {
     /// Every acquisition and release in the kernel, even where its waits alone could be had.
     pub lockdep: bool,
     /// How much of a program's stack is copied at each futex call: a multiple of 8.
-    pub stack_bytes: u32,
+    /// `None`: chosen by the program.
+    pub stack_bytes: Option<u32>,
 }
 
 /// Records as [`record`](super::record) does, with the events that `sources` needs. A source that
@@ -51,7 +59,8 @@ pub fn record(
 ) -> Result<Summary> {
     let tracefs = options.setup.catalog.tracefs()?;
     let kernel = sources.kernel.then(|| ("kernel", kernel_events(&tracefs, sources, diagnostics)));
-    let user = sources.user.then(|| ("user", user_events(&tracefs, sources.stack_bytes)));
+    let stack_bytes = || sources.stack_bytes.unwrap_or_else(|| stack_bytes_for(&options.setup));
+    let user = sources.user.then(|| ("user", user_events(&tracefs, stack_bytes())));
     // The kernel is slow to let go of a tracepoint, so the probes stay open to the end.
     let (mut probes, mut refusals) = (Vec::new(), Vec::new());
     for (name, events) in kernel.into_iter().chain(user) {
@@ -70,6 +79,20 @@ pub fn record(
     refusals.iter().for_each(|refusal| diagnostics.gap(refusal));
     options.prologue = Some(sleepers::write);
     super::record(&options, destination, diagnostics)
+}
+
+fn stack_bytes_for(setup: &Setup) -> u32 {
+    let programs: Vec<PathBuf> = match &setup.scope {
+        Scope::Processes(ids) | Scope::Threads(ids) => {
+            ids.iter().map(|id| format!("/proc/{id}/exe").into()).collect()
+        }
+        _ => setup.command.first().and_then(|name| find_program(name).ok()).into_iter().collect(),
+    };
+    let is_unoptimised = |program: &PathBuf| {
+        let names = Elf::open(program).and_then(|file| file.section(".strtab"));
+        names.is_ok_and(|names| memchr::memmem::find(names, UNOPTIMISED_MARK).is_some())
+    };
+    if programs.iter().any(is_unoptimised) { UNOPTIMISED_STACK_BYTES } else { STACK_BYTES }
 }
 
 /// Opens `event`, switched off, to learn whether that is allowed.
@@ -183,7 +206,7 @@ mod tests {
         }
         let tracefs =
             Catalog { tracefs: Some(root.path().into()), ..Catalog::system() }.tracefs()?;
-        let sources = Sources { kernel: true, user: false, lockdep, stack_bytes: 8 };
+        let sources = Sources { kernel: true, user: false, lockdep, stack_bytes: None };
         kernel_events(&tracefs, sources, &Diagnostics::silent())
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use ptdec::perfdata::write::Destination;
-use ptdec::record::locks::{STACK_BYTES, Sources, record};
+use ptdec::record::locks::{Sources, record};
 use ptdec::record::{Options, Scope, Setup};
 
 use crate::recording::flags::Target;
@@ -40,8 +40,9 @@ struct Choice {
     #[arg(long, conflicts_with = "user")]
     lockdep: bool,
     /// How much of a program's stack to copy at each futex call, to find its callers in
-    #[arg(long, value_name = "BYTES", default_value_t = STACK_BYTES, value_parser = clap::value_parser!(u32).range(8..=65000))]
-    stack_size: u32,
+    /// [default: 1024, or 4096 for unoptimised Rust]
+    #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(8..=65000))]
+    stack_size: Option<u32>,
 }
 
 impl Choice {
@@ -50,7 +51,7 @@ impl Choice {
             kernel: self.kernel || !self.user,
             user: self.user || !self.kernel,
             lockdep: self.lockdep,
-            stack_bytes: self.stack_size.next_multiple_of(8),
+            stack_bytes: self.stack_size.map(|bytes| bytes.next_multiple_of(8)),
         }
     }
 }
