@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::code::{Code, Place};
 use super::landing_pads::landing_pad;
-use crate::image::{Image, SourceLine};
+use crate::image::{Binary, Image, SourceLine};
 use crate::sample::Memo;
 
 /// A function's place in [`Functions`].
@@ -23,6 +23,8 @@ pub struct Function {
     pub module: Arc<str>,
     /// Where it starts in `image`.
     pub offset: u64,
+    /// Its length in bytes; 0 if that is not known.
+    pub size: u64,
     /// Its lines and code.
     pub image: Option<Arc<Image>>,
 }
@@ -55,16 +57,31 @@ pub(super) enum Role {
     SavesContext,
     /// It leaves for an outer frame, as `longjmp` and the exception unwinder do.
     Escapes,
-    /// Nothing says where it ends.
-    Unbounded,
+    /// A program starts here.
+    Start,
+}
+
+/// For a part such as `f.cold`, the mangled name of its function.
+fn whole_name(place: &Place<'_>) -> Option<&'static [u8]> {
+    place.symbols?.aliases(place.symbol?.index).iter().find_map(|alias| {
+        let (whole, rest) = alias.name.split_at(memchr::memmem::rfind(alias.name, b".cold")?);
+        matches!(rest.get(5), None | Some(b'.')).then_some(whole)
+    })
+}
+
+/// The start of the function that a part belongs to, unless several have its name.
+fn whole<'a>(part: &Place<'a>) -> Option<Place<'a>> {
+    let (name, symbols, (_, linked)) = (whole_name(part)?, part.symbols?, part.binary?);
+    let mut named = symbols.entries().iter().filter(|entry| entry.name == name);
+    let start = named.next().filter(|_| named.next().is_none())?.start;
+    let symbol = symbols.find(start)?.moved(part.offset.wrapping_sub(linked));
+    Some(Place { offset: symbol.start, symbol: Some(symbol), ..*part })
 }
 
 fn role(place: &Place<'_>) -> Role {
     let Some(symbol) = place.symbol else { return Role::Plain };
-    let aliases = place.symbols.map_or(&[][..], |table| table.aliases(symbol.index));
-    let is_cold = |name: &[u8]| name.split(|&byte| byte == b'.').skip(1).any(|it| it == b"cold");
     match symbol.name.trim_start_matches('_') {
-        _ if aliases.iter().any(|alias| is_cold(alias.name)) => Role::Part,
+        _ if whole_name(place).is_some() => Role::Part,
         name if name.ends_with("@plt") => Role::Stub,
         "setjmp" | "sigsetjmp" | "getcontext" | "swapcontext" => Role::SavesContext,
         "longjmp"
@@ -96,6 +113,12 @@ impl Extent {
     pub fn contains(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.size
     }
+
+    /// Whether nothing says where it ends.
+    #[inline]
+    pub fn is_unbounded(&self) -> bool {
+        self.size == 0
+    }
 }
 
 /// Every function met so far. One binary's function has one number in all processes.
@@ -112,6 +135,8 @@ struct Table {
     modules: FxHashMap<Arc<str>, u32>,
     /// By module, image and first offset.
     ids: FxHashMap<(u32, Option<u64>, Option<u64>), FunctionId>,
+    labels: FxHashMap<String, FunctionId>,
+    owners: FxHashMap<FunctionId, FunctionId>,
 }
 
 impl std::ops::Index<FunctionId> for Functions {
@@ -134,15 +159,26 @@ impl Functions {
         &self.table.all
     }
 
+    /// A stand-in with this `name`, for a frame that is no function: a thread's, for one.
+    pub fn label(&mut self, name: &str) -> FunctionId {
+        let Table { all, labels, .. } = &mut self.table;
+        labels.get(name).copied().unwrap_or_else(|| {
+            let (name, module) = (name.to_owned(), Arc::from(""));
+            labels.insert(name.clone(), all.len() as FunctionId);
+            all.push(Function { name, has_symbol: false, module, offset: 0, size: 0, image: None });
+            all.len() as FunctionId - 1
+        })
+    }
+
     /// The function that a sample at `place` counts for. As in perf, all of a binary's code that
     /// has no symbol counts as one.
     pub fn sampled(&mut self, place: &Place<'_>) -> FunctionId {
-        self.table.number(place, place.symbol.map(|symbol| symbol.start))
+        self.table.named(place)
     }
 }
 
 impl Table {
-    fn number(&mut self, place: &Place<'_>, start: Option<u64>) -> FunctionId {
+    fn number(&mut self, place: &Place<'_>, start: Option<u64>, size: u64) -> FunctionId {
         let known = self.modules.get_key_value(place.module);
         let (module, module_id) =
             known.map(|(path, id)| (path.clone(), *id)).unwrap_or_else(|| {
@@ -160,9 +196,29 @@ impl Table {
                 (_, None, file) => format!("[{}]", file.trim_matches(['[', ']'])),
             };
             let (has_symbol, image) = (place.symbol.is_some(), place.image.cloned());
-            self.all.push(Function { name, has_symbol, module, offset: start.unwrap_or(0), image });
+            self.all.push(Function {
+                name,
+                has_symbol,
+                module,
+                offset: start.unwrap_or(0),
+                size,
+                image,
+            });
             self.all.len() as FunctionId - 1
         })
+    }
+
+    /// The function that the part `own` counts for.
+    fn owner(&mut self, part: &Place<'_>, own: FunctionId) -> FunctionId {
+        let known = self.owners.get(&own).copied();
+        let owner = known.unwrap_or_else(|| whole(part).map_or(own, |whole| self.named(&whole)));
+        self.owners.insert(own, owner);
+        owner
+    }
+
+    fn named(&mut self, place: &Place<'_>) -> FunctionId {
+        let size = place.symbol.map_or(0, |symbol| symbol.end.wrapping_sub(symbol.start));
+        self.number(place, place.symbol.map(|symbol| symbol.start), size)
     }
 
     #[cold]
@@ -176,11 +232,16 @@ impl Table {
         let named = place
             .symbol
             .map(|it| (place.offset.wrapping_sub(it.start), it.end.wrapping_sub(it.start)));
-        let bounds = named.or_else(unwound);
-        let (distance, size) = bounds.unwrap_or((0, 0));
+        let (distance, size) = named.or_else(unwound).unwrap_or((0, 0));
+        let is_entry = |(binary, linked): (&Binary, u64)| {
+            !place.image.is_some_and(|image| image.is_kernel())
+                && binary.elf().entry() == linked.wrapping_sub(distance)
+        };
+        let role = if place.binary.is_some_and(is_entry) { Role::Start } else { role(place) };
+        let own = self.number(place, Some(place.offset.wrapping_sub(distance)), size);
         Extent {
-            id: self.number(place, Some(place.offset.wrapping_sub(distance))),
-            role: if bounds.is_some() { role(place) } else { Role::Unbounded },
+            id: if role == Role::Part { self.owner(place, own) } else { own },
+            role,
             start: address.wrapping_sub(distance),
             size,
         }

@@ -31,7 +31,7 @@ impl Stack {
         if extent.role == Role::Part || extent.id == top.extent.id {
             return top.extent = Extent { id: top.extent.id, ..extent };
         }
-        if extent.role == Role::Unbounded && top.extent.role == Role::Unbounded {
+        if extent.is_unbounded() && top.extent.is_unbounded() && extent.role != Role::Start {
             return;
         }
         let frame = Frame { extent, ..*top };
@@ -73,12 +73,12 @@ impl Stack {
         observer: &mut impl Observer,
     ) {
         let extent = lookup.extent(to);
-        if to == extent.start && !matches!(extent.role, Role::Unbounded | Role::Part) {
+        if to == extent.start && !extent.is_unbounded() && extent.role != Role::Part {
             return self.replace(extent, to, observer);
         }
         match self.frame_for(to, extent, is_escaping, lookup) {
             Some(depth) => self.truncate(depth + 1, Leaving::Unwound, observer),
-            None if is_escaping && extent.role != Role::Unbounded => {
+            None if is_escaping && !extent.is_unbounded() => {
                 self.doubts.lost_frames += 1;
                 self.gap(observer);
             }
@@ -216,7 +216,11 @@ impl Stack {
             return;
         }
         let extent = lookup.extent(address);
-        if address == extent.start && extent.role != Role::Part {
+        if address == extent.start && extent.role == Role::Start {
+            // An exec.
+            self.gap(observer);
+            self.push(extent, Link::Unknown, 0, address, observer);
+        } else if address == extent.start && extent.role != Role::Part {
             self.push(extent, Link::Handler, expected, address, observer);
         } else {
             self.land(address, true, lookup, observer);

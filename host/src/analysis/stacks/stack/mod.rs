@@ -78,7 +78,7 @@ impl Stack {
         observer: &mut impl Observer,
     ) {
         self.arrive(block.first(), lookup, observer);
-        if self.frames.last().is_some_and(|top| top.extent.role == Role::Unbounded) {
+        if self.frames.last().is_some_and(|top| top.extent.is_unbounded()) {
             return observer.ran(block.count());
         }
         // Code may run on into the next function.

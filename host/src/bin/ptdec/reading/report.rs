@@ -5,13 +5,14 @@ use std::io::stdout;
 use anyhow::Result;
 use ptdec::analysis::access::Placer;
 use ptdec::analysis::profile::{Attributor, Profiler, Request};
-use ptdec::output::Format;
 use ptdec::output::recording::{self as output, TableStyle, Text};
+use ptdec::output::{Format, browser};
 use ptdec::sample::{Input, Recording, Sample};
 use ptdec::trace::recorded::{Itrace, ItraceFlags};
 use ptdec_core::perf::Attr;
 
 use super::Description;
+use crate::exporting::report as stacks;
 use crate::{Context, Jobs};
 
 #[derive(clap::Args)]
@@ -23,6 +24,9 @@ pub struct Report {
     /// Print text, even on a terminal
     #[arg(long)]
     stdio: bool,
+    /// Show each function's calls, self and total instructions, and time, from a trace
+    #[arg(long, conflicts_with_all = ["sort", "itrace", "no_itrace", "stats", "branch_stack"])]
+    calls: bool,
     /// Count the records by type, instead
     #[arg(long)]
     stats: bool,
@@ -49,7 +53,19 @@ impl Report {
             output::stats(&replayed.totals, recording.events(), *format, &mut text);
             return Ok(text.flush(&mut stdout())?);
         }
+        if self.calls {
+            stacks::decode_flow(&mut recording, &self.itrace, Itrace::default(), self.jobs);
+            return stacks::calls(
+                &recording,
+                self.request.filter,
+                self.style.percent_limit,
+                context,
+            );
+        }
         let default = Itrace::of(self.request.default_itrace(&recording));
+        if !self.stdio && *format == Format::Text && browser::is_available() {
+            return self.browse(recording, default, context);
+        }
         recording.decode_traces(self.itrace.or(default), self.jobs.count());
         let options = self.request.resolve(&recording, *format == Format::Text)?;
         let mut profiler = Profiler::new(options, attributors(&recording));
@@ -61,6 +77,20 @@ impl Report {
         self.style.has_header = self.description.header;
         let recorded = (recording.events(), &replayed.totals);
         Ok(output::profile(&profile, recorded, &self.style, *format, &mut stdout().lock())?)
+    }
+
+    /// Unless flags ask for other rows, the browser starts with its own table of functions.
+    fn browse(self, mut recording: Recording, default: Itrace, context: &Context) -> Result<()> {
+        let Self { request, itrace, .. } = self;
+        let has_rows = !request.sort.is_empty() || request.branch_stack || itrace.itrace.is_some();
+        let default = if has_rows { default } else { Itrace::default() };
+        stacks::decode_flow(&mut recording, &itrace, default, self.jobs);
+        let options = request.resolve(&recording, false)?;
+        let filter = options.filter.clone();
+        let profiler = (has_rows || options.by_branch)
+            .then(|| Profiler::new(options, attributors(&recording)));
+        let recorded = (&recording, &self.input.search);
+        stacks::browse(recorded, filter, profiler, self.style.percent_limit, context)
     }
 }
 

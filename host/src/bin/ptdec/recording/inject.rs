@@ -8,8 +8,9 @@ use ptdec::perfdata::write::{Description, Destination, Writer, copy_records};
 use ptdec::record::describe::MappedFiles;
 use ptdec::sample::{Input, Recording};
 use ptdec::sys::linux::page_size;
-use ptdec_core::perf::Attr;
+use ptdec_core::perf::{Attr, Body};
 
+use crate::exporting::inject::TraceFlags;
 use crate::{Context, Outcome};
 
 #[derive(clap::Args)]
@@ -22,23 +23,27 @@ pub struct Arguments {
     /// If it has no build ids, adds those of this machine's files
     #[arg(short, long, alias = "buildid-all")]
     build_ids: bool,
+    #[command(flatten)]
+    trace: TraceFlags,
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> Outcome {
     let recording = Recording::open(&arguments.input, &context.diagnostics)?;
+    let mut files = MappedFiles::default();
+    if arguments.trace.itrace.is_some() {
+        let note = &mut |body: &Body<'_>, misc| files.note(body, misc);
+        let writer = arguments.trace.write(recording, &arguments.output, context, note)?;
+        return finish(writer, files, arguments).and(Ok(0));
+    }
     let mut description = Description::of(recording.header());
     add_missing_formats(&mut description, context);
     let compression = description.features.contains_key(&Feature::COMPRESSED).then_some(1);
     let mut writer =
         Writer::create(Destination::open(&arguments.output)?, description, compression)?;
-    let mut files = MappedFiles::default();
     let count = copy_records(recording.reader(), &mut writer, &context.diagnostics, |record| {
         record.body().into_iter().for_each(|body| files.note(&body, record.header().misc));
     })?;
-    if arguments.build_ids && !writer.description().features.contains_key(&Feature::BUILD_ID) {
-        files.add_build_ids(writer.description(), false);
-    }
-    writer.finish()?;
+    finish(writer, files, arguments)?;
     if context.diagnostics.is_damaged() {
         context.diagnostics.note(format_args!(
             "{} is a finished recording of the {count} records that could be read",
@@ -46,6 +51,13 @@ pub fn run(arguments: &Arguments, context: &Context) -> Outcome {
         ));
     }
     Ok(0)
+}
+
+fn finish(mut writer: Writer, files: MappedFiles, arguments: &Arguments) -> anyhow::Result<u64> {
+    if arguments.build_ids && !writer.description().features.contains_key(&Feature::BUILD_ID) {
+        files.add_build_ids(writer.description(), false);
+    }
+    writer.finish()
 }
 
 /// perf writes tracepoint formats last, so a file that it left unfinished has none.

@@ -1,0 +1,208 @@
+//! The sink that sums a recording's stacks up.
+
+use anyhow::Result;
+use ptdec_core::perf::{Attr, Body, SampleFormat};
+
+use super::growth::{Growth, MOST_TRACED_STACKS, Stretch};
+use super::hits::{BlockCounter, Hits};
+use super::threads::{Threads, Tracked, is_shown};
+use super::tree::{CallTree, Cost, ELIDED, Sapling};
+use super::{CallProfile, Doubts, Function, FunctionId, Functions, View};
+use crate::analysis::access::Placer;
+use crate::diagnostics::Diagnostics;
+use crate::machine::{Comm, Scope};
+use crate::sample::{Event, Filter, Flow, Frame, Memo, Sample, Sideband, Sink};
+
+/// Samples' stacks are at most as many as their frames, so this is only a backstop.
+const MOST_SAMPLED_STACKS: usize = 1 << 25;
+
+struct Sampled {
+    event: Event,
+    tree: Sapling,
+    hits: Hits,
+}
+
+/// Builds a [`CallProfile`]: one view of the trace, if there is one, and one of each event.
+pub struct Collector {
+    filter: Filter,
+    functions: Functions,
+    labels: Memo<Comm, FunctionId>,
+    threads: Threads<(Tracked, Stretch)>,
+    traced: Sapling,
+    is_timed: bool,
+    rejoined: u64,
+    /// `None` if single instructions are of no interest.
+    blocks: Option<BlockCounter>,
+    /// By event.
+    sampled: Vec<Option<Sampled>>,
+    frames: Memo<(u64, Frame), FunctionId>,
+    placer: Placer,
+    chain: Vec<Frame>,
+}
+
+impl Collector {
+    /// Counts what `filter` allows. Views have [`Hits`] only `with_hits`.
+    pub fn new(filter: Filter, with_hits: bool) -> Self {
+        Self {
+            filter,
+            functions: Functions::default(),
+            labels: Memo::default(),
+            threads: Threads::default(),
+            traced: Sapling::new(MOST_TRACED_STACKS),
+            is_timed: false,
+            rejoined: 0,
+            blocks: with_hits.then(BlockCounter::default),
+            sampled: Vec::new(),
+            frames: Memo::default(),
+            placer: Placer::default(),
+            chain: Vec::new(),
+        }
+    }
+
+    #[inline]
+    fn label(&mut self, scope: &Scope<'_>) -> FunctionId {
+        self.labels.get(Some(scope.thread.comm), || self.functions.label(scope.comm()))
+    }
+
+    /// Fills `chain`, innermost first, with an address inside each frame's own instruction.
+    fn read_chain(&mut self, sample: &Sample<'_>) {
+        sample.call_chain(&mut self.chain);
+        if self.chain.is_empty() {
+            self.chain.push(Frame { address: sample.fields.ip, mode: sample.mode() });
+        }
+        // A watchpoint fires after the instruction that set it off.
+        if let Some(Ok(ip)) = self.placer.place(sample).map(|access| access.ip) {
+            self.chain[0].address = ip;
+        }
+        // After a call that never returns, a return address lies in the next function.
+        let mut mode = None;
+        let is_unwound = sample.event.has(SampleFormat::STACK_USER | SampleFormat::BRANCH_STACK);
+        for frame in self.chain.iter_mut().filter(|_| !is_unwound) {
+            frame.address = frame.address.saturating_sub((Some(frame.mode) == mode).into());
+            mode = Some(frame.mode);
+        }
+    }
+
+    /// The profile. `diagnostics` hears where its stacks are in doubt.
+    pub fn finish(mut self, diagnostics: &Diagnostics) -> CallProfile {
+        let mut doubts = Doubts::default();
+        for (mut tracked, mut stretch) in std::mem::take(&mut self.threads).all {
+            let (whole, rejoined) = (&mut self.traced, &mut self.rejoined);
+            doubts += tracked.end(&mut Growth { stretch: &mut stretch, whole, rejoined });
+        }
+        doubts.report(diagnostics);
+        if self.rejoined > 0 {
+            diagnostics.note(format!(
+                "{} stretches of trace after a gap take their outermost callers from before it\n  \
+                 each lies within a function that was open at the gap and was called only once",
+                self.rejoined
+            ));
+        }
+        let Self { filter, mut functions, mut traced, .. } = self;
+        let mut views = Vec::new();
+        if traced.twigs.len() > 1 {
+            name_elided(&mut traced, &mut functions, diagnostics);
+            let twigs = traced.twigs[1..].iter_mut();
+            twigs
+                .filter(|twig| !allows(&filter, &functions[twig.function]))
+                .for_each(|twig| twig.cost = Cost::default());
+            let hits = self.blocks.map(BlockCounter::finish).unwrap_or_default();
+            views.push(View::of_trace(CallTree::new(traced, &functions), hits, self.is_timed));
+        }
+        for Sampled { event, mut tree, hits } in self.sampled.into_iter().flatten() {
+            name_elided(&mut tree, &mut functions, diagnostics);
+            let (unit, tree) = (unit(&event.attr), CallTree::new(tree, &functions));
+            views.push(View {
+                name: event.name,
+                unit,
+                is_trace: false,
+                is_timed: false,
+                tree,
+                hits,
+            });
+        }
+        views.retain(|view| view.tree.total() > 0);
+        CallProfile { functions, views }
+    }
+}
+
+fn unit(attr: &Attr) -> &'static str {
+    // Software events 0 and 1 are cpu-clock and task-clock.
+    if attr.kind == Attr::SOFTWARE && attr.config <= 1 { "nanoseconds" } else { "events" }
+}
+
+fn allows(filter: &Filter, function: &Function) -> bool {
+    let is_module = |name: &String| *name == *function.module || name == function.module_name();
+    (filter.dsos.is_empty() || filter.dsos.iter().any(is_module))
+        && (filter.symbols.is_empty() || filter.symbols.contains(&function.name))
+}
+
+fn name_elided(tree: &mut Sapling, functions: &mut Functions, diagnostics: &Diagnostics) {
+    const NAME: &str = "[too many stacks]";
+    if tree.twigs.iter().any(|twig| twig.function == ELIDED) {
+        let label = functions.label(NAME);
+        let elided = tree.twigs.iter_mut().filter(|twig| twig.function == ELIDED);
+        elided.for_each(|twig| twig.function = label);
+        diagnostics.gap(format!(
+            "there are too many distinct stacks to keep: the later ones stand under {NAME}, \
+             without their callers\n  calls and self counts are still exact; \
+             choose a part with --time, --tid or --comms"
+        ));
+    }
+}
+
+impl Sink for Collector {
+    fn sample(&mut self, sample: &Sample<'_>) -> Result<()> {
+        if sample.traced.is_some() || sample.event.is_dummy() || !self.filter.allows(sample) {
+            return Ok(());
+        }
+        self.read_chain(sample);
+        let label = self.label(&sample.scope);
+        let index = sample.event.index;
+        self.sampled.resize_with(self.sampled.len().max(index + 1), || None);
+        let Sampled { tree, hits, .. } = self.sampled[index].get_or_insert_with(|| Sampled {
+            event: sample.event.clone(),
+            tree: Sapling::new(MOST_SAMPLED_STACKS),
+            hits: Hits::default(),
+        });
+        let (version, mut node) = (sample.scope.version(), tree.child(0, label));
+        for &frame in self.chain.iter().rev() {
+            let function = self.frames.get(version.map(|version| (version, frame)), || {
+                self.functions.sampled(&sample.scope.locate(frame.mode, frame.address).into())
+            });
+            node = tree.child(node, function);
+        }
+        tree.twigs[node as usize].cost.add(Cost { own: sample.period, count: 1, time: 0 });
+        if self.blocks.is_some() {
+            let Frame { mode, address } = self.chain[0];
+            hits.sample(&sample.scope.locate(mode, address), sample.period);
+        }
+        Ok(())
+    }
+
+    fn sideband(&mut self, record: &Sideband<'_>) -> Result<()> {
+        // A later thread may get the same number.
+        if let Body::Fork(fork) = record.body
+            && let Some((tracked, stretch)) = self.threads.find(fork.tid)
+        {
+            let (whole, rejoined) = (&mut self.traced, &mut self.rejoined);
+            tracked.end(&mut Growth { stretch, whole, rejoined });
+        }
+        Ok(())
+    }
+
+    fn flow(&mut self, scope: &Scope<'_>, cpu: Option<u32>, flow: Flow<'_>) -> Result<()> {
+        let (label, is_shown) = (self.label(scope), is_shown(&self.filter, scope, cpu));
+        let make = |_| (Tracked::default(), Stretch::new(label));
+        let (tracked, stretch) = self.threads.get(scope.thread.tid, make);
+        let growth = &mut Growth { stretch, whole: &mut self.traced, rejoined: &mut self.rejoined };
+        tracked.follow((scope, &flow), is_shown, &mut self.functions, growth);
+        self.is_timed |= scope.time.is_some();
+        if let Flow::Blocks(blocks) = flow {
+            // Only now, so that the stretch that an exec ends keeps the old program's name.
+            growth.stretch.label = label;
+            self.blocks.iter_mut().filter(|_| is_shown).for_each(|it| it.count(scope, blocks));
+        }
+        Ok(())
+    }
+}

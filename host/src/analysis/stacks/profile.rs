@@ -1,0 +1,148 @@
+//! A recording's stacks, and what follows from them for each function.
+
+use std::cmp::Reverse;
+
+use anyhow::{Result, bail};
+use rustc_hash::FxHashMap;
+
+use super::{CallTree, FunctionId, Functions, Hits};
+use crate::diagnostics::Usage;
+
+/// All the stacks of a recording.
+pub struct CallProfile {
+    /// The functions that the views refer to.
+    pub functions: Functions,
+    /// The trace first, then each event that has samples.
+    pub views: Vec<View>,
+}
+
+/// The stacks of the trace, or of one event.
+pub struct View {
+    /// The event's name, or `trace`.
+    pub name: String,
+    /// What weights count: `instructions`, `nanoseconds` or `events`.
+    pub unit: &'static str,
+    /// Whether weights are exact instruction counts, and counts are calls.
+    pub is_trace: bool,
+    /// Whether the nodes have times.
+    pub is_timed: bool,
+    /// The stacks.
+    pub tree: CallTree,
+    /// The weight of each instruction.
+    pub hits: Hits,
+}
+
+/// One function's share of a [`View`]. A recursive call counts once in the totals.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FunctionTotals {
+    /// The function.
+    pub function: FunctionId,
+    /// Its calls, or its samples.
+    pub count: u64,
+    /// The weight of its own code.
+    pub own: u64,
+    /// The same, with what it called.
+    pub total: u64,
+    /// Nanoseconds in its own code, and in the kernel or asleep on its behalf.
+    pub own_time: u64,
+    /// The same, with what it called.
+    pub total_time: u64,
+}
+
+/// The functions next to one on the stack, each with the weight that passes between the two.
+#[derive(Clone, Debug, Default)]
+pub struct Neighbours {
+    /// Those that called it, heaviest first.
+    pub callers: Vec<FunctionTotals>,
+    /// Those that it called, heaviest first.
+    pub callees: Vec<FunctionTotals>,
+}
+
+impl CallProfile {
+    /// The names of the views, as a list in a sentence.
+    pub fn view_names(&self) -> String {
+        self.views.iter().map(|view| view.name.as_str()).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Takes out the view of the event `name`, or else the first. With none, it is an empty one.
+    pub fn take_view(&mut self, name: Option<&str>) -> Result<View> {
+        let is_named = |view: &View| {
+            name.is_none_or(|name| view.name == name || view.name.split(':').next() == Some(name))
+        };
+        if self.views.is_empty() {
+            return Ok(View::of_trace(CallTree::default(), Hits::default(), false));
+        }
+        let Some(place) = self.views.iter().position(is_named) else {
+            let (name, names) = (name.unwrap_or_default(), self.view_names());
+            bail!(Usage(format!("no event `{name}` has samples; choose one of: {names}")));
+        };
+        Ok(self.views.remove(place))
+    }
+}
+
+impl View {
+    pub(super) fn of_trace(tree: CallTree, hits: Hits, is_timed: bool) -> Self {
+        Self {
+            name: "trace".to_owned(),
+            unit: "instructions",
+            is_trace: true,
+            is_timed,
+            tree,
+            hits,
+        }
+    }
+
+    /// What [`FunctionTotals::count`] counts.
+    pub fn count_name(&self) -> &'static str {
+        if self.is_trace { "calls" } else { "samples" }
+    }
+
+    /// Every function, by its own weight.
+    pub fn functions(&self) -> Vec<FunctionTotals> {
+        let nodes = self.tree.nodes.iter().enumerate();
+        let mut rows = self.sum(nodes.map(|(place, node)| (node.function, place)));
+        rows.sort_by_key(|row| Reverse((row.own, row.total)));
+        rows
+    }
+
+    /// The callers and callees of `function`.
+    pub fn neighbours(&self, function: FunctionId) -> Neighbours {
+        let nodes = &self.tree.nodes;
+        let calls = || {
+            let called = nodes.iter().enumerate().filter(|(_, node)| node.depth > 1);
+            called.map(|(place, node)| (nodes[node.parent as usize].function, node.function, place))
+        };
+        let callers = calls().filter(|call| call.1 == function).map(|call| (call.0, call.2));
+        let callees = calls().filter(|call| call.0 == function).map(|call| (call.1, call.2));
+        let [callers, callees] = [self.sum(callers), self.sum(callees)].map(|mut rows| {
+            rows.sort_by_key(|row| Reverse(row.total));
+            rows
+        });
+        Neighbours { callers, callees }
+    }
+
+    /// Sums nodes, given by their places in order, under the functions that they come with.
+    fn sum(&self, items: impl Iterator<Item = (FunctionId, usize)>) -> Vec<FunctionTotals> {
+        let (mut rows, mut places) = (Vec::new(), FxHashMap::default());
+        for (function, place) in items {
+            let node = &self.tree.nodes[place];
+            if node.depth == 0 || node.total == 0 && node.count == 0 {
+                continue;
+            }
+            let (at, counted_to) = places.entry(function).or_insert_with(|| {
+                rows.push(FunctionTotals { function, ..FunctionTotals::default() });
+                (rows.len() - 1, 0)
+            });
+            let row = &mut rows[*at];
+            row.count += node.count;
+            row.own = row.own.saturating_add(node.own);
+            row.own_time = row.own_time.saturating_add(node.own_time);
+            if place >= *counted_to {
+                *counted_to = node.end as usize;
+                row.total = row.total.saturating_add(node.total);
+                row.total_time = row.total_time.saturating_add(node.total_time);
+            }
+        }
+        rows
+    }
+}

@@ -1,0 +1,146 @@
+//! A stack for each thread of a traced recording.
+
+use ptdec_core::EventKind;
+use rustc_hash::FxHashMap;
+
+use super::{Doubts, Entry, Functions, Observer, Stack};
+use crate::diagnostics::Diagnostics;
+use crate::machine::Scope;
+use crate::sample::{Filter, Flow};
+
+/// An [`Observer`] that also cares when things happen.
+pub(super) trait Follower: Observer {
+    /// What comes next happens at `time` or later.
+    fn time(&mut self, time: u64);
+
+    /// The thread has left the traced code; the time until it is back belongs to no instruction.
+    fn pause(&mut self);
+}
+
+/// One thread's stack.
+#[derive(Default)]
+pub(super) struct Tracked {
+    stack: Stack,
+    is_hidden: bool,
+}
+
+impl Tracked {
+    /// Follows `flow`. Unless it `is_shown`, `follower` sees none of it.
+    #[inline]
+    pub fn follow(
+        &mut self,
+        (scope, flow): (&Scope<'_>, &Flow<'_>),
+        is_shown: bool,
+        functions: &mut Functions,
+        follower: &mut impl Follower,
+    ) {
+        if !is_shown && !self.is_hidden {
+            self.stack.clone().gap(follower);
+        } else if let Some(time) = scope.time.filter(|_| is_shown) {
+            follower.time(time);
+        }
+        if is_shown && self.is_hidden {
+            for (depth, frame) in self.stack.frames().iter().enumerate() {
+                follower.enter(frame, depth, Entry::Found, 0);
+            }
+        }
+        self.is_hidden = !is_shown;
+        if !is_shown {
+            return advance(&mut self.stack, scope, flow, functions, &mut ());
+        }
+        advance(&mut self.stack, scope, flow, functions, follower);
+        if matches!(flow, Flow::Event(event) if matches!(event.kind, EventKind::Disabled { .. })) {
+            follower.pause();
+        }
+    }
+
+    /// Closes the frames that are still open.
+    pub fn end(&mut self, follower: &mut impl Follower) -> Doubts {
+        if !self.is_hidden {
+            self.stack.gap(follower);
+        }
+        self.stack.doubts()
+    }
+}
+
+#[inline]
+fn advance(
+    stack: &mut Stack,
+    scope: &Scope<'_>,
+    flow: &Flow<'_>,
+    functions: &mut Functions,
+    observer: &mut impl Observer,
+) {
+    let lookup = &mut functions.of(scope);
+    match flow {
+        Flow::Blocks(blocks) => blocks.iter().for_each(|it| stack.block(it, lookup, observer)),
+        Flow::Event(event) => stack.event(event, lookup, observer),
+        Flow::Gap(_) => stack.gap(observer),
+        Flow::Repeated(..) | Flow::Record(_) => {}
+    }
+}
+
+/// Whether `filter` lets through what this thread does now.
+#[inline]
+pub(super) fn is_shown(filter: &Filter, scope: &Scope<'_>, cpu: Option<u32>) -> bool {
+    filter.allows_moment(scope.time, cpu) && filter.allows_thread(scope)
+}
+
+/// Something for each thread, in order of first sight.
+pub(super) struct Threads<T> {
+    pub all: Vec<T>,
+    places: FxHashMap<i32, usize>,
+    latest: Option<(i32, usize)>,
+}
+
+impl<T> Default for Threads<T> {
+    fn default() -> Self {
+        Self { all: Vec::new(), places: FxHashMap::default(), latest: None }
+    }
+}
+
+impl<T> Threads<T> {
+    /// `make` is given the new thread's place.
+    #[inline]
+    pub fn get(&mut self, tid: i32, make: impl FnOnce(usize) -> T) -> &mut T {
+        let place = match self.latest {
+            Some((latest, place)) if latest == tid => place,
+            _ => *self.places.entry(tid).or_insert_with(|| {
+                self.all.push(make(self.all.len()));
+                self.all.len() - 1
+            }),
+        };
+        self.latest = Some((tid, place));
+        &mut self.all[place]
+    }
+
+    pub fn find(&mut self, tid: i32) -> Option<&mut T> {
+        self.places.get(&tid).map(|&place| &mut self.all[place])
+    }
+}
+
+impl Doubts {
+    /// Tells the user where the stacks may be short or wrong.
+    pub fn report(&self, diagnostics: &Diagnostics) {
+        let Self { ambiguous_jumps, lost_frames, too_deep } = *self;
+        if ambiguous_jumps > 0 {
+            diagnostics.note(format!(
+                "{ambiguous_jumps} longjmps fit several frames of a recursive function\n  \
+                 a trace has no stack pointer, so the innermost frame was taken"
+            ));
+        }
+        if lost_frames > 0 {
+            diagnostics.note(format!(
+                "{lost_frames} jumps led to a frame that the trace had not shown, as a switch of \
+                 coroutines does\n  the stacks after each start at the outermost caller that \
+                 they return to"
+            ));
+        }
+        if too_deep > 0 {
+            diagnostics.gap(format!(
+                "a stack passed a million frames {too_deep} times\n  \
+                 the stacks after each lack those frames"
+            ));
+        }
+    }
+}

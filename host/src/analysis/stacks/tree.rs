@@ -1,0 +1,225 @@
+//! Distinct stacks, with their common beginnings shared.
+
+use rustc_hash::FxHashMap;
+
+use super::{FunctionId, Functions};
+
+/// Stands for the functions of the stacks that did not fit a tree.
+pub(super) const ELIDED: FunctionId = FunctionId::MAX;
+
+/// What a stack is charged with.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Cost {
+    /// Instructions, or the sum of samples' periods.
+    pub own: u64,
+    /// Calls, or samples.
+    pub count: u64,
+    pub time: u64,
+}
+
+impl Cost {
+    /// A damaged period or time can be anything, so sums saturate.
+    #[inline]
+    pub fn add(&mut self, other: Self) {
+        self.own = self.own.saturating_add(other.own);
+        self.count += other.count;
+        self.time = self.time.saturating_add(other.time);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Twig {
+    pub parent: u32,
+    pub function: FunctionId,
+    pub cost: Cost,
+}
+
+/// A tree that is still growing. Nodes are numbered in the order of their making.
+pub(super) struct Sapling {
+    pub twigs: Vec<Twig>,
+    pub root: u32,
+    children: FxHashMap<(u32, FunctionId), u32>,
+    most_twigs: usize,
+}
+
+impl Sapling {
+    /// Past `most_twigs`, a new stack keeps only its innermost function, under [`ELIDED`].
+    pub fn new(most_twigs: usize) -> Self {
+        Self { twigs: vec![Twig::default()], root: 0, children: FxHashMap::default(), most_twigs }
+    }
+
+    #[inline]
+    pub fn child(&mut self, parent: u32, function: FunctionId) -> u32 {
+        match self.children.get(&(parent, function)) {
+            Some(&child) => child,
+            None if self.twigs.len() < self.most_twigs => self.add(parent, function),
+            None => {
+                let elided = self.add(self.root, ELIDED);
+                if function == ELIDED { elided } else { self.add(elided, function) }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn add(&mut self, parent: u32, function: FunctionId) -> u32 {
+        *self.children.entry((parent, function)).or_insert_with(|| {
+            self.twigs.push(Twig { parent, function, cost: Cost::default() });
+            self.twigs.len() as u32 - 1
+        })
+    }
+
+    /// Puts `function` beneath all that the tree holds, and returns its node.
+    pub fn put_beneath(&mut self, function: FunctionId) -> u32 {
+        let (old, new) = (self.root, self.twigs.len() as u32);
+        self.twigs.push(Twig::default());
+        self.twigs[old as usize] = Twig { parent: new, function, cost: Cost::default() };
+        self.children.insert((new, function), old);
+        self.root = new;
+        old
+    }
+
+    /// Adds `other`'s stacks on top of `base`, and returns where each of its nodes went.
+    pub fn graft(&mut self, base: u32, other: &Self) -> Vec<u32> {
+        const UNPLACED: u32 = u32::MAX;
+        let mut places = vec![UNPLACED; other.twigs.len()];
+        places[other.root as usize] = base;
+        let mut waiting = Vec::new();
+        for mut node in 0..other.twigs.len() {
+            while places[node] == UNPLACED {
+                waiting.push(node);
+                node = other.twigs[node].parent as usize;
+            }
+            while let Some(node) = waiting.pop() {
+                let twig = &other.twigs[node];
+                places[node] = self.child(places[twig.parent as usize], twig.function);
+                self.twigs[places[node] as usize].cost.add(twig.cost);
+            }
+        }
+        places
+    }
+
+    /// Frees what only further growth needs.
+    pub fn stop_growing(&mut self) {
+        self.children = FxHashMap::default();
+    }
+}
+
+/// One distinct stack.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Node {
+    /// Its innermost function. At depth 0 it is the thread's name.
+    pub function: FunctionId,
+    /// How many frames lie beneath that.
+    pub depth: u32,
+    /// The place of the stack without that function; 0 at depth 0.
+    pub parent: u32,
+    /// The place after the last stack that goes on from it.
+    pub end: u32,
+    /// The instructions that ran with just this stack, or the periods of its samples.
+    pub own: u64,
+    /// The same, with the stacks that go on from it.
+    pub total: u64,
+    /// The calls that led to it, or its samples.
+    pub count: u64,
+    /// Nanoseconds with just this stack.
+    pub own_time: u64,
+    /// The same, with the stacks that go on from it.
+    pub total_time: u64,
+}
+
+/// Stacks, each before those that go on from it, and siblings by name.
+#[derive(Clone, Debug, Default)]
+pub struct CallTree {
+    /// The stacks.
+    pub nodes: Vec<Node>,
+}
+
+impl CallTree {
+    /// `sapling`'s root must be its first node.
+    pub(super) fn new(mut sapling: Sapling, functions: &Functions) -> Self {
+        sapling.stop_growing();
+        let twigs = sapling.twigs;
+        let mut by_name: Vec<_> = (0..functions.all().len() as FunctionId).collect();
+        by_name.sort_by_key(|&id| (&functions[id].name, &functions[id].module));
+        let mut ranks = vec![0; by_name.len()];
+        by_name.iter().zip(0u32..).for_each(|(&id, rank)| ranks[id as usize] = rank);
+        let key = |twig: u32| {
+            let twig = &twigs[twig as usize];
+            (twig.parent, ranks[twig.function as usize])
+        };
+        let mut sorted: Vec<_> = (1..twigs.len() as u32).collect();
+        sorted.sort_unstable_by_key(|&twig| key(twig));
+        let mut firsts = vec![0u32; twigs.len() + 1];
+        sorted.iter().for_each(|&twig| firsts[twigs[twig as usize].parent as usize + 1] += 1);
+        (1..firsts.len()).for_each(|at| firsts[at] += firsts[at - 1]);
+        let children =
+            |twig: usize| sorted[firsts[twig] as usize..firsts[twig + 1] as usize].iter();
+
+        let mut nodes: Vec<Node> = Vec::with_capacity(sorted.len());
+        let mut path = vec![(children(0), 0)];
+        while let Some((rest, parent)) = path.last_mut() {
+            let (next, parent) = (rest.next(), *parent);
+            let Some(&twig) = next else {
+                path.pop();
+                continue;
+            };
+            let Twig { function, cost: Cost { own, count, time }, .. } = twigs[twig as usize];
+            let (depth, end) = (path.len() as u32 - 1, nodes.len() as u32 + 1);
+            path.push((children(twig as usize), end - 1));
+            let (total, own_time, total_time) = (own, time, time);
+            nodes.push(Node {
+                function,
+                depth,
+                parent,
+                end,
+                own,
+                total,
+                count,
+                own_time,
+                total_time,
+            });
+        }
+        for at in (0..nodes.len()).rev() {
+            let node = nodes[at];
+            if node.depth > 0 {
+                let parent = &mut nodes[node.parent as usize];
+                parent.total = parent.total.saturating_add(node.total);
+                parent.total_time = parent.total_time.saturating_add(node.total_time);
+                parent.end = parent.end.max(node.end);
+            }
+        }
+        Self { nodes }
+    }
+
+    /// The weight of all stacks.
+    pub fn total(&self) -> u64 {
+        let threads = self.nodes.iter().filter(|node| node.depth == 0);
+        threads.fold(0, |sum, node| sum.saturating_add(node.total))
+    }
+
+    /// The stack that ends at `node`, innermost first, and last the thread's name.
+    pub fn stack<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Node> {
+        let parent = |node: &&Node| (node.depth > 0).then(|| &self.nodes[node.parent as usize]);
+        std::iter::successors(Some(node), parent)
+    }
+
+    /// The same stacks, for formats that know functions only by name: overloads become one.
+    pub fn by_name(self, functions: &Functions) -> Self {
+        let mut first = FxHashMap::default();
+        let ids = functions.all().iter().zip(0..);
+        let ids: Vec<FunctionId> =
+            ids.map(|(it, id)| *first.entry(&it.name).or_insert(id)).collect();
+        if first.len() == ids.len() {
+            return self;
+        }
+        let (mut sapling, mut path) = (Sapling::new(usize::MAX), vec![0]);
+        for node in self.nodes {
+            path.truncate(node.depth as usize + 1);
+            let twig = sapling.child(path[node.depth as usize], ids[node.function as usize]);
+            let cost = Cost { own: node.own, count: node.count, time: node.own_time };
+            sapling.twigs[twig as usize].cost.add(cost);
+            path.push(twig);
+        }
+        Self::new(sapling, functions)
+    }
+}

@@ -1,0 +1,64 @@
+//! `report --calls`, and `report` on a terminal.
+
+use std::io::{BufWriter, Write, stdout};
+
+use anyhow::{Result, ensure};
+use ptdec::analysis::profile::Profiler;
+use ptdec::analysis::stacks::{Collector, Sources, Survey, View};
+use ptdec::image::Search;
+use ptdec::output::{browser, export};
+use ptdec::sample::{Filter, Recording, Sink};
+use ptdec::trace::recorded::{Itrace, ItraceFlags};
+
+use super::{needs_trace, nothing_to_show};
+use crate::{Context, Jobs};
+
+/// Makes `recording` deliver its trace's flow, with the samples of `flags`, or else of `default`.
+pub fn decode_flow(recording: &mut Recording, flags: &ItraceFlags, default: Itrace, jobs: Jobs) {
+    recording.decode_traces(flags.or(default).map(super::with_flow), jobs.count());
+}
+
+/// Prints the functions that have at least `least` percent of a trace's instructions.
+pub fn calls(recording: &Recording, filter: Filter, least: f64, context: &Context) -> Result<()> {
+    ensure!(recording.trace_kind().is_some(), needs_trace(recording, "--calls"));
+    let is_filtered = filter.is_set();
+    let mut collector = Collector::new(filter.resolved(recording.header())?, false);
+    let replayed = recording.replay(&context.diagnostics, &mut collector)?;
+    let profile = collector.finish(&context.diagnostics);
+    let Some(view @ View { is_trace: true, .. }) = profile.views.first() else {
+        let why = nothing_to_show(recording, &replayed.totals, is_filtered);
+        context.diagnostics.note(format!("the report is empty: {why}"));
+        return Ok(());
+    };
+    let mut out = BufWriter::new(stdout().lock());
+    export::calls(view, &profile.functions, least, context.format, &mut out)?;
+    Ok(out.flush()?)
+}
+
+/// Opens the browser. With a `profiler`, its tables come first; otherwise the functions do.
+pub fn browse(
+    (recording, search): (&Recording, &Search),
+    filter: Filter,
+    mut profiler: Option<Profiler<'_>>,
+    percent_limit: f64,
+    context: &Context,
+) -> Result<()> {
+    let (is_filtered, also) = (filter.is_set(), profiler.as_mut().map(|it| it as &mut dyn Sink));
+    let survey = &Survey::take(recording, filter, also, &context.diagnostics)?;
+    let events = recording.events();
+    let sorted = profiler.map(|profiler| profiler.finish(events, &survey.replayed.machine));
+    if sorted.as_ref().map_or(survey.profile.views.is_empty(), |it| it.tables.is_empty()) {
+        let why = nothing_to_show(recording, &survey.replayed.totals, is_filtered);
+        context.diagnostics.note(format!("the report is empty: {why}"));
+        return Ok(());
+    }
+    browser::browse(browser::Content {
+        name: &recording.header().name,
+        events,
+        survey,
+        sorted: sorted.as_ref(),
+        percent_limit,
+        sources: Sources::new(search.clone()),
+        messages: context.diagnostics.messages(),
+    })
+}

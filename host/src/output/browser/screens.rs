@@ -1,0 +1,220 @@
+//! The screens that a recording gives.
+
+use super::screen::{Cell, Kind, Row, Screen};
+use crate::analysis::locks::{self, Share};
+use crate::analysis::profile::{self, Profile};
+use crate::analysis::stacks::{FunctionId, FunctionTotals, Listing, Sources, Survey, View};
+use crate::output::export::words::{grouped, percent};
+use crate::output::locks::duration;
+use crate::output::recording::cell_text;
+use crate::sample::Event;
+
+/// What the browser shows.
+pub struct Content<'a> {
+    /// The recording's name.
+    pub name: &'a str,
+    /// Its events.
+    pub events: &'a [Event],
+    /// What it holds.
+    pub survey: &'a Survey,
+    /// The tables of `--sort`. Without them, the first screens list the survey's functions.
+    pub sorted: Option<&'a Profile>,
+    /// Rows under this percentage are left out of the first screens.
+    pub percent_limit: f64,
+    /// Its source files.
+    pub sources: Sources,
+    /// What was lost: labels and texts.
+    pub messages: Vec<(&'static str, String)>,
+}
+
+fn share(part: u64, whole: u64) -> Cell {
+    Cell::number(part, format!("{:.2}%", percent(part, whole)))
+}
+
+fn count(count: u64) -> Cell {
+    Cell::number(count, grouped(count))
+}
+
+fn time(nanoseconds: u64) -> Cell {
+    Cell::number(nanoseconds, duration(nanoseconds))
+}
+
+fn function_headings(view: &View) -> Vec<&'static str> {
+    let counts = if view.is_trace { &["Calls", "Self insns"][..] } else { &["Samples"] };
+    let times = if view.is_timed { &["Total time"][..] } else { &[] };
+    [&["Self", "Total"], counts, times, &["Shared Object", "Symbol"]].concat()
+}
+
+impl Content<'_> {
+    /// How many first screens there are: one for each event.
+    pub(super) fn tabs(&self) -> usize {
+        self.sorted.map_or(self.survey.profile.views.len(), |sorted| sorted.tables.len())
+    }
+
+    pub(super) fn tab(&self, tab: usize) -> Screen {
+        let mut screen = match self.sorted {
+            Some(sorted) => self.sorted_table(sorted, &sorted.tables[tab]),
+            None => self.functions(tab),
+        };
+        screen.order = Some((0, false));
+        screen
+    }
+
+    fn function_row(&self, (view, all): (&View, u64), totals: &FunctionTotals) -> Row {
+        let function = &self.survey.profile.functions[totals.function];
+        let mut cells = vec![share(totals.own, all), share(totals.total, all), count(totals.count)];
+        cells.extend(view.is_trace.then(|| count(totals.own)));
+        cells.extend(view.is_timed.then(|| time(totals.total_time)));
+        cells.extend([Cell::text(function.module_name()), Cell::text(&function.name)]);
+        Row { cells, function: Some(totals.function), heat: percent(totals.own, all), group: 0 }
+    }
+
+    fn functions(&self, place: usize) -> Screen {
+        let view = &self.survey.profile.views[place];
+        let (all, mut rows) = (view.tree.total(), view.functions());
+        rows.retain(|row| percent(row.total, all) >= self.percent_limit);
+        let rows = rows.iter().map(|totals| self.function_row((view, all), totals)).collect();
+        let title = format!("{}  {}: {} {}", self.name, view.name, grouped(all), view.unit);
+        let mut screen = Screen::new(Kind::Table, &title, &function_headings(view), rows);
+        screen.view = Some(place);
+        screen
+    }
+
+    fn sorted_table(&self, sorted: &Profile, table: &profile::Table) -> Screen {
+        let (event, all) = (&self.events[table.events[0]], table.totals[0].period);
+        let (keys, has_children) = (&sorted.options.keys, sorted.options.children);
+        let is_its_view =
+            |view: &View| if event.synthesized { view.is_trace } else { view.name == event.name };
+        let view = self.survey.profile.views.iter().position(is_its_view);
+        // Of several functions with one name, a row is taken for the one at its offset.
+        let functions = self.survey.profile.functions.all().iter().zip(0..);
+        let ids: rustc_hash::FxHashMap<_, FunctionId> =
+            functions.map(|(it, id)| ((&it.name, it.offset), id)).collect();
+        let row = |row: &profile::Row| {
+            let values = || row.cells.iter().map(|&cell| &sorted.cells[cell as usize]);
+            let function = values().find_map(|value| match value {
+                profile::Cell::Place(place) => {
+                    ids.get(&(place.name.as_ref()?, place.offset)).copied()
+                }
+                _ => None,
+            });
+            let (own, total) = (row.own[0], row.with_children[0]);
+            let mut cells = Vec::from_iter(has_children.then(|| share(total.period, all)));
+            cells.extend([share(own.period, all), count(own.samples)]);
+            cells.extend(
+                keys.iter().zip(values()).map(|(&key, value)| Cell::text(&cell_text(key, value))),
+            );
+            Row { cells, function, heat: percent(own.period, all), group: 0 }
+        };
+        let rows = table
+            .rows
+            .iter()
+            .filter(|row| percent(row.with_children[0].period, all) >= self.percent_limit);
+        let mut headings = if has_children { vec!["Children", "Self"] } else { vec!["Overhead"] };
+        headings.push("Samples");
+        headings.extend(keys.iter().map(|key| key.heading()));
+        let title =
+            format!("{}  {}: {} samples", self.name, event.name, grouped(table.totals[0].samples));
+        let mut screen = Screen::new(Kind::Table, &title, &headings, rows.map(row).collect());
+        screen.view = view;
+        screen
+    }
+
+    pub(super) fn neighbours(&self, place: usize, function: FunctionId) -> Screen {
+        let view = &self.survey.profile.views[place];
+        let (all, neighbours) = (view.tree.total(), view.neighbours(function));
+        let mut itself = view.functions();
+        itself.retain(|row| row.function == function);
+        let groups =
+            [("caller", &neighbours.callers), ("this", &itself), ("callee", &neighbours.callees)];
+        let mut rows = Vec::new();
+        for ((role, members), group) in groups.into_iter().zip(0..) {
+            for totals in members {
+                let mut row = Row { group, ..self.function_row((view, all), totals) };
+                row.cells.insert(0, Cell::text(role));
+                rows.push(Row { heat: percent(totals.total, all), ..row });
+            }
+        }
+        let title =
+            format!("Callers and callees of {}", self.survey.profile.functions[function].name);
+        let headings = [&["Role"][..], &function_headings(view)].concat();
+        let mut screen = Screen::new(Kind::Table, &title, &headings, rows);
+        (screen.view, screen.order) = (Some(place), Some((2, false)));
+        screen.step(neighbours.callers.len() as isize);
+        screen
+    }
+
+    /// The source if it is wanted and can be read, and otherwise the instructions.
+    pub(super) fn listing(&mut self, place: usize, id: FunctionId, wants_source: bool) -> Screen {
+        let (view, function) =
+            (&self.survey.profile.views[place], &self.survey.profile.functions[id]);
+        let Listing { source, assembly, problem } =
+            Listing::new(function, &view.hits, &mut self.sources);
+        let is_source = wants_source && !source.is_empty();
+        let (kind, lines, place_name) = if is_source {
+            (Kind::Source(id), source, "Line")
+        } else {
+            (Kind::Assembly(id), assembly, "Address")
+        };
+        let all = lines.iter().filter_map(|line| line.weight).fold(0, u64::saturating_add);
+        let row = |weight: Option<u64>, place: &str, text: &str| {
+            let blank = || [0; 2].map(|_| Cell::number(0, String::new()));
+            let weights =
+                weight.filter(|&it| it > 0).map_or_else(blank, |it| [share(it, all), count(it)]);
+            let cells =
+                weights.into_iter().chain([Cell::number(0, place.to_owned()), Cell::text(text)]);
+            Row {
+                cells: cells.collect(),
+                heat: percent(weight.unwrap_or(0), all),
+                ..Row::default()
+            }
+        };
+        let problem =
+            problem.iter().flat_map(|text| text.split("\n  ")).map(|text| row(None, "", text));
+        let rows =
+            problem.chain(lines.iter().map(|line| row(line.weight, &line.place, &line.text)));
+        let title = format!("{} in {}", function.name, function.module_name());
+        let mut screen =
+            Screen::new(kind, &title, &["Share", view.unit, place_name, ""], rows.collect());
+        screen.view = Some(place);
+        screen.go_to_hottest();
+        screen
+    }
+
+    pub(super) fn locks(&self) -> Option<Screen> {
+        let locks = self.survey.locks.as_ref()?;
+        let first = |shares: &[Share]| {
+            let site = shares.first().map(|share| locks.sites[share.site as usize].to_string());
+            Cell::text(&site.unwrap_or_default())
+        };
+        let row = |row: &locks::Row| {
+            let (name, waiter, holder) =
+                (Cell::text(&row.name), first(&row.waiters), first(&row.holders));
+            let cells = vec![
+                time(row.wait_total),
+                time(row.wait_max),
+                count(row.contended),
+                name,
+                waiter,
+                holder,
+            ];
+            Row { cells, ..Row::default() }
+        };
+        let rows = locks.table(&locks::View::default()).iter().map(row).collect();
+        let headings = ["Total wait", "Longest", "Contended", "Lock", "Waiter", "Holder"];
+        let mut screen = Screen::new(Kind::Table, "Locks", &headings, rows);
+        screen.order = Some((0, false));
+        Some(screen)
+    }
+
+    pub(super) fn structs(&self, _function: Option<FunctionId>) -> Option<Screen> {
+        None
+    }
+
+    pub(super) fn losses(&self) -> Option<Screen> {
+        let texts: Vec<_> =
+            self.messages.iter().map(|(label, text)| format!("{label}: {text}")).collect();
+        (!texts.is_empty())
+            .then(|| Screen::text("What was lost", texts.iter().flat_map(|text| text.lines())))
+    }
+}

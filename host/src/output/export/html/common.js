@@ -1,0 +1,104 @@
+/**
+ * @typedef {[weight: ?number, place: string, text: string]} Line
+ * @typedef {{source: Line[], assembly: Line[], problem: ?string}} Listing
+ * @typedef {[id: number, own: number, total: number, count: number, ownTime: number, totalTime: number]} FunctionRow
+ * @typedef {{name: string, unit: string, countName: string, isTimed: boolean, total: number,
+ *   rows: FunctionRow[], listings: Object<number, Listing>}} View
+ * @typedef {{title: string, value: (row: any) => number | string, text?: (value: number) => string,
+ *   whole?: number}} Column A column with `text` holds numbers; with `whole`, each gets a bar.
+ */
+
+const ROWS_AT_ONCE = 200;
+
+/** @type {(id: string) => HTMLElement} */
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+
+/**
+ * Strings among the children become text, never markup.
+ * @type {(tag: string, properties?: object, ...children: (Node | string)[]) => HTMLElement}
+ */
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+/** @type {(number: number) => string} */
+const grouped = new Intl.NumberFormat("en-US").format;
+
+/** @type {(part: number, whole: number) => string} */
+const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(2)}%`;
+
+/** @type {(nanoseconds: number) => string} */
+function duration(nanoseconds) {
+  const unit = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]].find(([size]) => nanoseconds >= size);
+  return unit ? `${(nanoseconds / unit[0]).toFixed(2)} ${unit[1]}` : `${nanoseconds} ns`;
+}
+
+/** @type {(view: View, weight: number) => string} */
+const amount = (view, weight) => (view.unit === "nanoseconds" ? duration(weight) : `${grouped(weight)} ${view.unit}`);
+
+/** The colour for a `share` from 0 to 1. @type {(share: number) => string} */
+const heat = (share) => `rgb(var(--heat) / ${share > 0 ? 0.06 + 0.6 * share : 0})`;
+
+/** A table that sorts by any column, and makes its rows as they are scrolled to. */
+class Table {
+  /** @param {HTMLElement} holder @param {Column[]} columns @param {(row: any) => void} [choose] */
+  constructor(holder, columns, choose) {
+    Object.assign(this, { holder, columns, choose, rows: [], by: 0, sign: -1, chosen: null });
+    this.headings = columns.map((column, place) => {
+      const button = element("button", { onclick: () => this.sort(place) }, column.title);
+      return element("th", { className: column.text ? "number" : "" }, button);
+    });
+    this.body = element("tbody");
+    holder.replaceChildren(element("table", {}, element("thead", {}, element("tr", {}, ...this.headings)), this.body));
+    holder.onscroll = () => holder.scrollTop + 2 * holder.clientHeight > holder.scrollHeight && this.extend();
+  }
+
+  /** @param {number} place */
+  sort(place) {
+    this.sign = place === this.by ? -this.sign : this.columns[place].text ? -1 : 1;
+    this.by = place;
+    this.show(this.rows);
+  }
+
+  /** @param {any[]} rows */
+  show(rows) {
+    const { value } = this.columns[this.by];
+    this.rows = rows.slice().sort((a, b) => this.sign * ((value(a) > value(b)) - (value(a) < value(b))));
+    this.headings.forEach((heading, place) => {
+      heading.ariaSort = place !== this.by ? null : this.sign < 0 ? "descending" : "ascending";
+    });
+    this.body.replaceChildren();
+    this.holder.scrollTop = 0;
+    this.extend();
+  }
+
+  /** @param {any} row */
+  mark(row) {
+    this.chosen = row;
+    [...this.body.children].forEach((line, place) => (line.ariaSelected = this.rows[place] === row));
+  }
+
+  extend() {
+    const made = this.body.children.length;
+    this.body.append(...this.rows.slice(made, made + ROWS_AT_ONCE).map((row) => this.line(row)));
+  }
+
+  /** @param {any} row @returns {HTMLElement} */
+  line(row) {
+    const line = element("tr", {}, ...this.columns.map((column) => Table.cell(column, column.value(row))));
+    if (!this.choose) return line;
+    const onkeydown = (event) => event.key === "Enter" && this.choose(row);
+    return Object.assign(line, { tabIndex: 0, ariaSelected: row === this.chosen, onclick: () => this.choose(row), onkeydown });
+  }
+
+  /** @param {Column} column @param {number | string} value @returns {HTMLElement} */
+  static cell({ text, whole }, value) {
+    if (!text) return element("td", { className: "name", title: value }, value);
+    const cell = element("td", { className: "number" }, text(value));
+    if (whole) cell.style.background = `linear-gradient(90deg, ${heat(0.45)} ${percent(value, whole)}, transparent 0)`;
+    return cell;
+  }
+}

@@ -1,0 +1,122 @@
+//! One page with all that a recording holds.
+//!
+//! The data goes in as JSON, and the scripts put names on the page only as text. The page's own
+//! policy forbids it to load anything.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use super::words::markup;
+use crate::analysis::locks::{self, Locks, Share};
+use crate::analysis::stacks::{Functions, Listing, ListingLine, Node, Sources, Survey, View};
+use crate::diagnostics::Diagnostics;
+use crate::output::escape::terminal;
+use crate::perfdata::read::{Feature, Header};
+
+/// The heaviest functions of each view are annotated, up to so many and so many lines.
+const MOST_LISTINGS: usize = 100;
+const MOST_LINES: usize = 60_000;
+const MOST_LOCKS: usize = 1000;
+
+const SCRIPTS: [&str; 5] = [
+    include_str!("common.js"),
+    include_str!("flame.js"),
+    include_str!("code.js"),
+    include_str!("memory.js"),
+    include_str!("page.js"),
+];
+
+/// Writes the page. What `diagnostics` has been told so far is listed as lost.
+pub fn html(
+    (header, survey): (&Header, &Survey),
+    sources: &mut Sources,
+    diagnostics: &Diagnostics,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (head, body) = (include_str!("head.html"), include_str!("body.html"));
+    let (title, style) = (markup(&header.name), include_str!("page.css"));
+    write!(out, "{head}<title>{title} - ptdec</title>\n<style>\n{style}</style>\n{body}")?;
+    let functions = &survey.profile.functions;
+    let names = functions.all().iter().map(|it| [terminal(&it.name), terminal(it.module_name())]);
+    let views = survey.profile.views.iter().map(|it| view(it, functions, sources));
+    let messages = diagnostics.messages();
+    let lines = |text: &str| text.split("\n  ").map(terminal).collect::<Vec<_>>().join("\n");
+    let data = json!({
+        "name": terminal(&header.name),
+        "facts": facts(header),
+        "functions": names.collect::<Vec<_>>(),
+        "views": views.collect::<Vec<_>>(),
+        "locks": survey.locks.as_ref().map(lock_rows),
+        "structs": [],
+        "losses": messages.iter().map(|(label, text)| (label, lines(text))).collect::<Vec<_>>(),
+    });
+    // Without a `<`, nothing in the data can end its element.
+    let data = data.to_string().replace('<', "\\u003c");
+    writeln!(out, r#"<script type="application/json" id="data">{data}</script>"#)?;
+    survey.profile.views.iter().try_for_each(|view| tree(&view.tree.nodes, out))?;
+    writeln!(out, "<script>\n\"use strict\";\n{}</script>\n</html>", SCRIPTS.join("\n"))
+}
+
+fn facts(header: &Header) -> Vec<String> {
+    let wanted = [Feature::HOSTNAME, Feature::OSRELEASE, Feature::CPUDESC];
+    let texts = wanted.into_iter().filter_map(|feature| header.features.text(feature));
+    texts.map(|text| terminal(&text).into_owned()).collect()
+}
+
+/// Each node's function, depth and own weight, in one flat list that parses quickly.
+fn tree(nodes: &[Node], out: &mut dyn Write) -> io::Result<()> {
+    write!(out, r#"<script type="application/json" class="tree">["#)?;
+    for (place, Node { function, depth, own, .. }) in nodes.iter().enumerate() {
+        write!(out, "{}{function},{depth},{own}", if place == 0 { "" } else { "," })?;
+    }
+    writeln!(out, "]</script>")
+}
+
+fn view(view: &View, functions: &Functions, sources: &mut Sources) -> Value {
+    let (rows, mut listings, mut room) = (view.functions(), serde_json::Map::new(), MOST_LINES);
+    let lines = |lines: &[ListingLine]| -> Vec<Value> {
+        lines.iter().map(|line| json!([line.weight, line.place, terminal(&line.text)])).collect()
+    };
+    for row in rows.iter().take(MOST_LISTINGS).filter(|row| row.own > 0) {
+        let Listing { source, assembly, problem } =
+            Listing::new(&functions[row.function], &view.hits, sources);
+        let Some(left) = room.checked_sub(source.len() + assembly.len()) else { continue };
+        room = left;
+        let problem = problem.map(|text| terminal(&text.replace("\n  ", "; ")).into_owned());
+        let listing =
+            json!({"source": lines(&source), "assembly": lines(&assembly), "problem": problem});
+        listings.insert(row.function.to_string(), listing);
+    }
+    let rows = rows
+        .iter()
+        .map(|it| [it.function.into(), it.own, it.total, it.count, it.own_time, it.total_time]);
+    json!({
+        "name": terminal(&view.name),
+        "unit": view.unit,
+        "countName": view.count_name(),
+        "isTimed": view.is_timed,
+        "total": view.tree.total(),
+        "rows": rows.collect::<Vec<_>>(),
+        "listings": listings,
+    })
+}
+
+fn lock_rows(locks: &Locks) -> Vec<Value> {
+    let first = |shares: &[Share]| {
+        let site = shares.first().map(|share| locks.sites[share.site as usize].to_string());
+        terminal(&site.unwrap_or_default()).into_owned()
+    };
+    let row = |row: &locks::Row| {
+        json!({
+            "name": terminal(&row.name),
+            "acquired": row.acquired,
+            "contended": row.contended,
+            "total": row.wait_total,
+            "longest": row.wait_max,
+            "waiter": first(&row.waiters),
+            "holder": first(&row.holders),
+        })
+    };
+    locks.table(&locks::View::default()).iter().take(MOST_LOCKS).map(row).collect()
+}
