@@ -1,0 +1,15 @@
+//! Call stacks, exports and the interactive report, with the tools that consume them.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod browser;
+#[path = "../common/mod.rs"]
+mod common;
+mod coverage;
+mod formats;
+mod hostile;
+mod optimisers;
+mod page;
+mod stacks;
+mod support;
+#[path = "../image/workshop.rs"]
+mod workshop;

@@ -1,0 +1,111 @@
+//! The page and the SVG, in headless Chromium.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::common::{peer, run, shared};
+use crate::support::Recorded;
+
+/// The document at `path` after its scripts have run.
+fn render(recorded: &Recorded, path: &Path) -> Option<String> {
+    let mut chromium = peer("chromium")?;
+    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
+                 --disable-background-networking --disable-component-update --window-size=1280,900";
+    chromium.args(flags.split_whitespace()).arg("--dump-dom");
+    chromium.arg(format!("--user-data-dir={}", recorded.shop.path("chromium").display()));
+    // Chromium does not start as root with its sandbox on.
+    chromium.args((path.metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+    Some(run(chromium.arg(format!("file://{}", path.display()))).exits(0).stdout)
+}
+
+fn answer(document: &str) -> Value {
+    let (_, rest) =
+        document.split_once("data-answer=\"").expect("the script did not get to its end");
+    let bytes = rest.split('"').next().unwrap().split(',').map(|byte| byte.parse().unwrap());
+    serde_json::from_slice(&bytes.collect::<Vec<u8>>()).unwrap()
+}
+
+/// Runs `steps` as a user would on the finished document, and reports what they `see`.
+fn script(steps: &str) -> String {
+    format!(
+        "const seen = [], see = (it) => seen.push(it);
+         const texts = (query) => [...document.querySelectorAll(query)].map((it) => it.textContent);
+         {steps}
+         document.documentElement.dataset.answer = new TextEncoder().encode(JSON.stringify(seen));"
+    )
+}
+
+/// What `steps` see on the recording's page.
+pub fn use_page(recorded: &Recorded, steps: &str) -> Option<Value> {
+    let page = format!("{}<script>{}</script>", recorded.text("html"), script(steps));
+    Some(answer(&render(recorded, &recorded.shop.write("used.html", page))?))
+}
+
+#[test]
+fn the_page_sorts_searches_zooms_and_annotates() {
+    let Some(mut walk) = Recorded::walk("pt-thread.data") else { return };
+    let folder = shared("generated/walk").unwrap();
+    for (to, from) in [("walk", "symfs/opt/sample/walk"), ("walk.c", "walk.c")] {
+        walk.shop.write(format!("root/opt/sample/{to}"), std::fs::read(folder.join(from)).unwrap());
+    }
+    walk.flags = vec!["--symfs=root".into()];
+    let steps = "
+        const names = () => texts('#function-table td:nth-child(6)');
+        see(names().slice(0, 2));
+        see(texts('#code-lines td').some((text) => text.includes('fib(n - 1)')));
+        byId('code-form').click();
+        see(texts('#code-lines td').includes('ret'));
+        document.querySelectorAll('#function-table th button')[1].click();
+        see(names().slice(0, 2));
+
+        const canvas = byId('flame-canvas'), box = canvas.getBoundingClientRect();
+        const { x, row } = page.flame.bars.find((bar) => page.flame.tree.name(bar.node) === 'mix');
+        const [clientX, clientY] = [box.left + x + 9, box.top + row * 18 + 9];
+        canvas.dispatchEvent(new MouseEvent('click', { clientX, clientY }));
+        canvas.dispatchEvent(new MouseEvent('mousemove', { clientX: box.left + 2, clientY }));
+        see([...texts('#code-name'), ...texts('#pointed'), byId('reset').hidden]);
+
+        byId('search').value = 'FIB';
+        byId('search').dispatchEvent(new Event('input'));
+        see([...names(), ...texts('#found')]);
+        see(texts('#losses li'));
+        see(performance.getEntriesByType('resource').length);";
+    let Some(seen) = use_page(&walk, steps) else { return };
+    let zoomed = json!(["mix", "7,171 instructions, 44.39%: mix", false]);
+    let nothing_lost = ["Nothing: all that was recorded could be read."];
+    let found = ["fib", "41.72% matched"];
+    assert_eq!(
+        seen,
+        json!([["fib", "mix"], true, true, ["_start", "mix"], zoomed, found, nothing_lost, 0])
+    );
+}
+
+#[test]
+fn the_page_shows_locks_and_losses() {
+    let Some(mut locks) = shared("generated/locks/locks.data").map(Recorded::at) else { return };
+    let rows = locks.run("lock report --format json").objects("lock");
+    let Some(seen) = use_page(&locks, "see(texts('#lock-table td:nth-child(5)'))") else { return };
+    assert_eq!(seen[0], Value::from_iter(rows.iter().map(|row| row["name"].clone())));
+    locks.path = shared("perf-data/lost.data").unwrap();
+    assert!(locks.text("html").contains("records were lost while recording"));
+}
+
+#[test]
+fn the_svg_zooms_and_searches() {
+    let Some(walk) = Recorded::walk("pt-thread.data") else { return };
+    let steps = script(
+        "const mix = bars.find((bar) => bar.name === 'mix').group;
+         mix.dispatchEvent(new MouseEvent('click'));
+         see(Math.round(mix.children[1].getAttribute('width')));
+         see(texts('g:not(.hidden) text').includes('fib'));
+         search('fib');
+         see(texts('#search'));",
+    );
+    let svg = walk
+        .text("flamegraph")
+        .replace("</svg>", &format!("<script><![CDATA[{steps}]]></script></svg>"));
+    let Some(document) = render(&walk, &walk.shop.write("used.svg", svg)) else { return };
+    assert_eq!(answer(&document), json!([1180, false, ["fib: 41.72%"]]));
+}
