@@ -34,6 +34,16 @@ pub trait FlowSink {
         true
     }
 
+    /// Return true, always, if only each instruction's address matters. The decoder may then give
+    /// a block's addresses to [`instruction`](Self::instruction) in place of the block, which is
+    /// about twice as fast as taking them from it.
+    fn takes_addresses(&self) -> bool {
+        false
+    }
+
+    /// The instruction at `ip` ran. See [`takes_addresses`](Self::takes_addresses).
+    fn instruction(&mut self, ip: u64) {}
+
     /// `block` ran `times` more times.
     fn repeated(&mut self, block: &Block, times: u64) {
         (0..times).for_each(|_| self.block(block));

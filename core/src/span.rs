@@ -89,6 +89,22 @@ impl Span {
         Addresses { next: self.start, lengths: self.lengths }
     }
 
+    /// With the start, all that most users of a block ask for.
+    #[inline]
+    pub const fn outline(&self) -> [u8; 4] {
+        [self.size, self.last_offset, self.count_and_mode, self.class]
+    }
+
+    /// The span that `whole` is, but read from a nearer copy of its `start` and `outline` as far
+    /// as that goes.
+    #[inline(always)]
+    pub fn from_outline(start: u64, outline: [u8; 4], whole: Option<&Self>) -> Self {
+        let [size, last_offset, count_and_mode, class] = outline;
+        let (lengths, target, version) =
+            whole.map_or((0, 0, 0), |it| (it.lengths, it.target, it.version));
+        Self { start, lengths, target, version, size, last_offset, count_and_mode, class }
+    }
+
     /// Whether this is what [`Fetcher::span`] would give for `start` in `view`.
     #[inline]
     pub const fn is(&self, start: u64, view: &View) -> bool {
@@ -145,7 +161,10 @@ pub struct View {
 }
 
 /// Bytes asked of a [`Memory`] at once: enough for the next few spans too.
-const FETCH: usize = 128;
+const FETCH: usize = if cfg!(target_pointer_width = "64") { 256 } else { 128 };
+
+/// Few spans are longer.
+const USUAL_SIZE: usize = 48;
 
 /// Reads spans, through a small buffer of code.
 #[derive(Clone, Debug)]
@@ -169,16 +188,13 @@ impl Fetcher {
 
     /// The span at `start`. It stops short of an instruction that cannot be read, so an error is
     /// always about `start` itself.
-    #[inline]
     pub fn span(
         &mut self,
         memory: &mut dyn Memory,
         view: &View,
         start: u64,
     ) -> Result<Span, Cause> {
-        if self.version != view.version {
-            (self.version, self.filled) = (view.version, 0);
-        }
+        self.switch_to(view);
         let mut span = Span::empty(start, view.version, view.mode);
         while span.count() < MOST_INSTRUCTIONS {
             let address = span.end();
@@ -199,6 +215,60 @@ impl Fetcher {
         }
         span.target = span.end();
         Ok(span)
+    }
+
+    /// The fast twin of [`span`](Self::span), for 64-bit code that one read brings in whole.
+    #[inline(always)]
+    pub fn usual_span(&mut self, memory: &mut dyn Memory, view: &View, start: u64) -> Option<Span> {
+        if view.mode != Mode::Bits64 {
+            return None;
+        }
+        self.switch_to(view);
+        let mut first = usize::try_from(start.wrapping_sub(self.address)).unwrap_or(usize::MAX);
+        if first >= self.filled.saturating_sub(USUAL_SIZE) {
+            let room = self.bytes.first_chunk_mut::<FETCH>()?;
+            (self.address, self.filled, first) =
+                (start, memory.read(view.space, start, room).min(FETCH), 0);
+        }
+        let (mut at, mut count, mut lengths) = (first, 0, 0);
+        let last = loop {
+            let window = self.bytes.get(at..)?.first_chunk()?;
+            let mut take = |length: usize, class| {
+                lengths |= (length as u64) << (count * 4);
+                (at, count) = (at.wrapping_add(length), count + 1);
+                class != Class::Other || count == MOST_INSTRUCTIONS
+            };
+            if let Some(measured) = x86::measure(window) {
+                if take(measured.length, measured.class) {
+                    break measured.instruction();
+                }
+            } else {
+                let instruction = x86::decode_generally(window, WINDOW, Mode::Bits64).ok()?;
+                if take(instruction.length.into(), instruction.class) {
+                    break instruction;
+                }
+            }
+        };
+        let size = at.wrapping_sub(first) as u8;
+        let last_offset = size.wrapping_sub(last.length);
+        let end = start.wrapping_add(size.into());
+        (at <= self.filled).then_some(Span {
+            start,
+            lengths,
+            target: end.wrapping_add_signed(last.displacement.into()),
+            version: view.version,
+            size,
+            last_offset,
+            count_and_mode: (Mode::Bits64 as u8) << 6 | count,
+            class: last.class as u8,
+        })
+    }
+
+    #[inline(always)]
+    fn switch_to(&mut self, view: &View) {
+        if self.version != view.version {
+            (self.version, self.filled) = (view.version, 0);
+        }
     }
 
     #[inline(always)]

@@ -43,7 +43,8 @@ impl PacketSink for Tally {
             other => std::hint::black_box(other).kind() as u64,
         };
         self.count += 1;
-        self.fold(offset ^ fields.wrapping_add(packet.kind() as u64 + u64::from(size)));
+        let all = fields.wrapping_add(offset + packet.kind() as u64 + u64::from(size));
+        self.checksum = self.checksum.wrapping_add(all);
     }
 
     fn error(&mut self, _: &Error) {
@@ -65,7 +66,18 @@ pub fn packet_count(trace: &[u8]) -> u64 {
         fn packet(&mut self, _: u64, _: u8, packet: Packet) {
             self.0[packet.kind() as usize] += 1;
         }
+
         fn error(&mut self, _: &Error) {}
+
+        #[inline(always)]
+        fn needs_each(&self) -> bool {
+            false
+        }
+
+        #[inline(always)]
+        fn counted(&mut self, kind: PacketKind, count: u64) {
+            self.0[kind as usize] += count;
+        }
     }
     let (mut decoder, mut counts) = (PacketDecoder::new(Config::default()), Counts([0; _]));
     decoder.feed(trace, &mut counts);
@@ -115,6 +127,17 @@ impl<const JOB: char> FlowSink for Flow<JOB> {
     #[inline(always)]
     fn needs_order(&self) -> bool {
         JOB != 'e'
+    }
+
+    #[inline(always)]
+    fn takes_addresses(&self) -> bool {
+        JOB == 'i'
+    }
+
+    #[inline(always)]
+    fn instruction(&mut self, ip: u64) {
+        self.0.fold(ip);
+        self.0.count += 1;
     }
 }
 

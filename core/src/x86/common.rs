@@ -1,6 +1,8 @@
 //! Decodes the usual 64-bit instruction, which has no prefix but REX, from tables and without a
 //! branch that depends on its form.
 
+use core::hint::select_unpredictable;
+
 use super::opcodes::{self, Immediate, Shape};
 use super::{Class, Instruction, WINDOW};
 
@@ -61,28 +63,53 @@ static OPERANDS: [u8; 256] = {
     table
 };
 
+/// An instruction that the tables cover.
+pub(crate) struct Measured {
+    pub length: usize,
+    pub class: Class,
+    /// Whether a direct branch has a displacement of one byte.
+    is_short: bool,
+    after_opcode: u32,
+}
+
+/// The next instruction waits for the length, so the way to it is kept short.
 #[inline(always)]
-pub(super) fn decode(window: &[u8; WINDOW]) -> Option<Instruction> {
+pub(crate) fn measure(window: &[u8; WINDOW]) -> Option<Measured> {
     let bytes = u64::from_le_bytes(*window.first_chunk()?);
     let has_rex = bytes & 0xf0 == 0x40;
     let is_wide = bytes & 0xf8 == 0x48;
-    let bytes = core::hint::select_unpredictable(has_rex, bytes >> 8, bytes);
+    let bytes = select_unpredictable(has_rex, bytes >> 8, bytes);
     let is_escaped = bytes & 0xff == 0x0f;
-    let bytes = core::hint::select_unpredictable(is_escaped, bytes >> 8, bytes);
+    let index = select_unpredictable(is_escaped, (bytes >> 8 & 0xff) + 256, bytes & 0xff);
+    let after_opcode = select_unpredictable(is_escaped, bytes >> 16, bytes >> 8) as u32;
 
-    let entry = OPCODES.get(usize::from(is_escaped) << 8 | usize::from(bytes as u8))?;
-    if entry.length == 0 {
-        return None;
-    }
-    let after_opcode = (bytes >> 8) as u32;
+    let entry = OPCODES.get(index as usize).filter(|entry| entry.length != 0)?;
     let has_no_base = after_opcode & 0x07c7 == 0x0504;
-    let operand = OPERANDS.get(usize::from(after_opcode as u8))? + 4 * u8::from(has_no_base);
-    let prefixed = u8::from(has_rex) + entry.widening * u8::from(is_wide);
-    let length = entry.length + prefixed + (operand & entry.modrm_mask);
-    if !entry.class.is_direct() {
-        return Some(Instruction { length, class: entry.class, displacement: 0 });
+    let operand = OPERANDS.get(usize::from(after_opcode as u8))?;
+    let operand = usize::from(*operand) + 4 * usize::from(has_no_base);
+    let widening = select_unpredictable(is_wide, usize::from(entry.widening), 0);
+    let fixed = usize::from(entry.length) + usize::from(has_rex) + widening;
+    let length = fixed + (operand & usize::from(entry.modrm_mask));
+    Some(Measured { length, class: entry.class, is_short: entry.length == 2, after_opcode })
+}
+
+impl Measured {
+    #[inline(always)]
+    pub fn instruction(&self) -> Instruction {
+        let stored = select_unpredictable(
+            self.is_short,
+            (self.after_opcode as i8).into(),
+            self.after_opcode as i32,
+        );
+        Instruction::new(
+            self.length as u8,
+            self.class,
+            select_unpredictable(self.class.is_direct(), stored, 0),
+        )
     }
-    let displacement =
-        if entry.length == 2 { (after_opcode as i8).into() } else { after_opcode as i32 };
-    Some(Instruction::new(length, entry.class, displacement))
+}
+
+#[inline(always)]
+pub(super) fn decode(window: &[u8; WINDOW]) -> Option<Instruction> {
+    measure(window).map(|measured| measured.instruction())
 }

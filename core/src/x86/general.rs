@@ -7,7 +7,7 @@ use crate::Cause;
 const LONGEST: usize = 15;
 
 #[inline(never)]
-pub(super) fn decode(
+pub(crate) fn decode(
     window: &[u8; WINDOW],
     available: usize,
     mode: Mode,

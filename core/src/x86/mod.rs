@@ -10,6 +10,8 @@ mod general;
 mod opcodes;
 
 pub use class::Class;
+pub(crate) use common::measure;
+pub(crate) use general::decode as decode_generally;
 
 use crate::Cause;
 
@@ -42,7 +44,7 @@ pub struct Instruction {
     /// What it means for control flow.
     pub class: Class,
     /// From the end of a direct branch to its target; 0 for anything else.
-    displacement: i32,
+    pub(crate) displacement: i32,
 }
 
 impl Instruction {

@@ -9,7 +9,18 @@ use plain as best;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 use x86 as best;
 
-pub(crate) use best::{pad_run, single_run};
+pub(crate) use best::classify;
+
+/// The bytes that are classified at once.
+pub(crate) const STRETCH: usize = 64;
+
+/// One bit for each byte of a stretch, the first lowest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Classes {
+    pub zeros: u64,
+    /// The bytes that, where a packet starts, are neither a PAD nor a short TNT.
+    pub headers: u64,
+}
 
 /// The offset of the first 16 bytes that match a PSB.
 pub(crate) fn find_pattern(bytes: &[u8], is_plain: bool) -> Option<usize> {
@@ -33,14 +44,11 @@ mod tests {
     use crate::packet::PSB;
 
     #[test]
-    fn runs_agree_for_every_byte_in_every_lane() {
-        for (filler, lane, byte) in
-            (0..2 * 16 * 256).map(|n| ([0, 0x80][n / 4096], n / 256 % 16, n as u8))
-        {
-            let mut window = [filler; 16];
-            window[lane] = byte;
-            assert_eq!(pad_run(&window), plain::pad_run(&window), "{window:02x?}");
-            assert_eq!(single_run(&window), plain::single_run(&window), "{window:02x?}");
+    fn classes_agree_for_every_byte_in_every_lane() {
+        for (lane, byte) in (0..STRETCH * 256).map(|n| (n / 256, n as u8)) {
+            let mut stretch = [0x80; STRETCH];
+            stretch[lane] = byte;
+            assert_eq!(classify(&stretch), plain::classify(&stretch), "{stretch:02x?}");
         }
     }
 

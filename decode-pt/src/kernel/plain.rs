@@ -1,5 +1,6 @@
 //! The kernels without vector instructions. These define the answers.
 
+use super::{Classes, STRETCH};
 use crate::packet::PSB;
 
 /// The offset of the first 16 bytes that match a PSB.
@@ -23,16 +24,10 @@ fn pattern_around(bytes: &[u8], word: usize) -> Option<usize> {
     (word.saturating_sub(7)..=word).find(is_psb)
 }
 
-/// How many PADs `window` starts with.
 #[cfg_attr(all(target_arch = "x86_64", target_feature = "sse2", not(test)), expect(dead_code))]
 #[inline(always)]
-pub fn pad_run(window: &[u8; 16]) -> usize {
-    window.iter().take_while(|&&byte| byte == 0).count()
-}
-
-/// How many PADs and short TNTs `window` starts with.
-#[cfg_attr(all(target_arch = "x86_64", target_feature = "sse2", not(test)), expect(dead_code))]
-#[inline(always)]
-pub fn single_run(window: &[u8; 16]) -> usize {
-    window.iter().take_while(|&&byte| byte & 1 == 0 && byte != 2).count()
+pub fn classify(stretch: &[u8; STRETCH]) -> Classes {
+    let mask =
+        |is: fn(u8) -> bool| stretch.iter().rfold(0, |mask, &byte| mask << 1 | u64::from(is(byte)));
+    Classes { zeros: mask(|byte| byte == 0), headers: mask(|byte| byte & 1 != 0 || byte == 2) }
 }

@@ -8,25 +8,21 @@ use core::arch::x86_64::{
 };
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use super::plain;
+use super::{Classes, STRETCH, plain};
 
 #[inline(always)]
-pub fn pad_run(window: &[u8; 16]) -> usize {
-    let bytes: __m128i = zerocopy::transmute!(*window);
-    // SAFETY: this module is built only for targets that have SSE2.
-    let pads = unsafe { _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_setzero_si128())) };
-    (!pads).trailing_zeros() as usize
-}
-
-#[inline(always)]
-pub fn single_run(window: &[u8; 16]) -> usize {
-    let bytes: __m128i = zerocopy::transmute!(*window);
-    // SAFETY: this module is built only for targets that have SSE2.
-    let others = unsafe {
-        let odd = _mm_slli_epi64::<7>(bytes);
-        _mm_movemask_epi8(_mm_or_si128(odd, _mm_cmpeq_epi8(bytes, _mm_set1_epi8(2))))
-    };
-    (others | 1 << 16).trailing_zeros() as usize
+pub fn classify(stretch: &[u8; STRETCH]) -> Classes {
+    let vectors: [__m128i; 4] = zerocopy::transmute!(*stretch);
+    vectors.iter().rfold(Classes { zeros: 0, headers: 0 }, |later, &bytes| {
+        // SAFETY: this module is built only for targets that have SSE2.
+        let (zeros, headers) = unsafe {
+            let (odd, escapes) =
+                (_mm_slli_epi64::<7>(bytes), _mm_cmpeq_epi8(bytes, _mm_set1_epi8(2)));
+            let zeros = _mm_cmpeq_epi8(bytes, _mm_setzero_si128());
+            (_mm_movemask_epi8(zeros) as u64, _mm_movemask_epi8(_mm_or_si128(odd, escapes)) as u64)
+        };
+        Classes { zeros: later.zeros << 16 | zeros, headers: later.headers << 16 | headers }
+    })
 }
 
 pub fn find_pattern(bytes: &[u8]) -> Option<usize> {

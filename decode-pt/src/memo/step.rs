@@ -1,171 +1,196 @@
-//! A step: all that one packet, or six bits of a long one, does from one address.
+//! A step: all that one packet, or six results of a long one, does from one place.
 
-use ptdec_core::span::View;
+use ptdec_core::span::Span;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::table::Entry;
+use super::spans::Place;
 use crate::Tnt;
-use crate::flow::rules::Resumption;
+use crate::flow::rules::Goal;
 
-/// What a step's input is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// Up to six results.
-    Bits = 1,
-    /// The target of an indirect branch or a return.
-    Target,
-    /// The address in a TIP.PGD.
-    Leave,
-    /// A TIP.PGD without one.
-    LeaveBlind,
+// In a key, these stand where up to six results and their stop bit would.
+const TARGET: u8 = 0x80;
+const LEAVE: u8 = 0x81;
+const LEAVE_BLIND: u8 = 0x82;
+
+/// A place, and what the trace says there.
+#[derive(Clone, Copy, Debug)]
+pub struct Query {
+    pub place: Place,
+    input: u8,
+    /// The address in a TIP or TIP.PGD, or 0.
+    pub address: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, KnownLayout, Immutable)]
-#[repr(C)]
-pub struct Key {
-    pub ip: u64,
-    pub input: u64,
-    /// The code's version, the mode and the kind.
-    tag: u64,
-}
-
-impl Key {
-    /// The part of a key that stays the same from step to step.
+impl Query {
+    /// At most six results.
     #[inline(always)]
-    pub fn base(view: &View) -> u64 {
-        u64::from(view.version) << 32 | (view.mode as u64) << 24
+    pub fn bits(place: Place, bits: Tnt) -> Self {
+        Self { place, input: bits.0 as u8 & !TARGET, address: 0 }
     }
 
     #[inline(always)]
-    pub fn new(ip: u64, base: u64, kind: Kind, input: u64) -> Self {
-        Self { ip, input, tag: base | (kind as u64) << 16 }
+    pub fn target(place: Place, address: u64) -> Self {
+        Self { place, input: TARGET, address }
     }
 
     #[inline(always)]
-    pub fn kind(&self) -> Kind {
-        match (self.tag >> 16) as u8 {
-            1 => Kind::Bits,
-            2 => Kind::Target,
-            3 => Kind::Leave,
-            _ => Kind::LeaveBlind,
+    pub fn leave(place: Place, to: Option<u64>) -> Self {
+        Self {
+            place,
+            input: if to.is_some() { LEAVE } else { LEAVE_BLIND },
+            address: to.unwrap_or(0),
         }
     }
 
-    /// The address is only added: it comes from the last step, so the next one waits for it.
     #[inline(always)]
-    pub fn hash(&self) -> usize {
-        let mixed = (self.input ^ self.tag).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-        self.ip.wrapping_add(mixed) as usize
+    pub fn results(self) -> Option<Tnt> {
+        (self.input < TARGET).then_some(Tnt(self.input.into()))
+    }
+
+    /// For a query without results.
+    #[inline(always)]
+    pub fn goal(self) -> Goal {
+        match self.input {
+            TARGET => Goal::Target(self.address),
+            input => Goal::Leave((input == LEAVE).then_some(self.address)),
+        }
+    }
+
+    /// Never 0, which marks an empty slot.
+    #[inline(always)]
+    pub fn key(self) -> u32 {
+        self.place << 8 | u32::from(self.input)
+    }
+
+    /// The place is only added: it comes from the last step, so the next one waits for it.
+    #[inline(always)]
+    pub fn hash(self) -> usize {
+        let input = if self.input < TARGET {
+            self.input.into()
+        } else {
+            self.address ^ u64::from(self.input)
+        };
+        (self.place as usize)
+            .wrapping_add((input.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) as usize)
+    }
+
+    #[inline(always)]
+    pub fn matches(self, step: &Step) -> bool {
+        step.key == self.key() && (self.input < TARGET || step.address == self.address)
     }
 }
 
 /// How a step ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Ending {
     /// Its input is used up.
     Done,
-    /// With bits left, before an indirect branch.
+    /// With results left, before an indirect branch.
     AwaitsTip,
-    /// With bits left, before a return to a call made before the step.
+    /// With results left, before a return to a call made before the step.
     AwaitsCaller,
-    /// Tracing is off, and expected to resume at [`Step::next`].
-    LeftToResume,
-    /// Tracing is off, and expected to resume at the caller.
-    LeftByJump,
 }
 
 /// In [`Step::calls`]: the step returns from a call made before it.
 pub const RETURNS: u8 = u8::MAX;
 
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
+/// In [`Step::rest`].
+const AWAITS_CALLER: u8 = 0x80;
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub struct Step {
-    pub key: Key,
-    pub next: u64,
-    /// How often it has run without its blocks being delivered.
+    pub key: u32,
+    /// Where it leads. If it leaves the traced code, its last span.
+    pub next: Place,
+    /// How often it has run without being delivered.
     pub count: u64,
-    /// The return address of the first call that stays open.
-    pub first_return: u64,
-    /// Where its blocks start in the memo's paths. The calls that stay open follow them.
+    pub address: u64,
+    /// Where its path starts among the memo's words: a [`Link`] for each block, or else the first
+    /// instruction's address and each one's distance from that. The return addresses of the calls
+    /// that stay open follow. An address takes two words.
     pub path: u32,
-    pub blocks: u8,
+    pub path_len: u16,
     /// How many calls stay open, or [`RETURNS`].
     pub calls: u8,
-    pub rest: u8,
-    pub outcome: u8,
+    /// The results that it leaves; 0 for none.
+    rest: u8,
 }
 
 impl Step {
     #[inline(always)]
-    pub fn outcome(&self) -> Outcome {
-        match self.outcome {
-            0 => Outcome::Done,
-            1 => Outcome::AwaitsTip,
-            2 => Outcome::AwaitsCaller,
-            3 => Outcome::LeftToResume,
-            _ => Outcome::LeftByJump,
+    pub fn new(query: Query, path: u32) -> Self {
+        Self { key: query.key(), address: query.address, path, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub fn query(&self) -> Query {
+        Query { place: self.key >> 8, input: self.key as u8, address: self.address }
+    }
+
+    #[inline(always)]
+    pub fn leave_results(&mut self, rest: Tnt, ending: Ending) {
+        self.rest = rest.0 as u8 | if ending == Ending::AwaitsCaller { AWAITS_CALLER } else { 0 };
+    }
+
+    #[inline(always)]
+    pub fn ending(&self) -> Ending {
+        match self.rest {
+            0 => Ending::Done,
+            1..AWAITS_CALLER => Ending::AwaitsTip,
+            _ => Ending::AwaitsCaller,
         }
     }
 
-    /// The bits that it leaves.
     #[inline(always)]
     pub fn rest(&self) -> Tnt {
-        Tnt(self.rest.into())
-    }
-
-    #[inline(always)]
-    pub fn resumption(&self) -> Resumption {
-        match self.outcome() {
-            Outcome::LeftToResume => Resumption::At(self.next),
-            Outcome::LeftByJump => Resumption::Caller,
-            _ => Resumption::Unknown,
-        }
+        Tnt((self.rest & !AWAITS_CALLER).max(1).into())
     }
 }
 
-impl Entry for Step {
-    const VACANT: Self = Self {
-        key: Key { ip: 0, input: 0, tag: 0 },
-        next: 0,
-        count: 0,
-        first_return: 0,
-        path: 0,
-        blocks: 0,
-        calls: 0,
-        rest: Tnt::EMPTY.0 as u8,
-        outcome: Outcome::Done as u8,
-    };
-
-    #[inline]
-    fn hash(&self) -> usize {
-        self.key.hash()
-    }
-}
-
-/// One block of a step: the index of its span, and whether its branch was taken.
+/// One block of a step: its span, and how it was left.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
-#[repr(transparent)]
-pub struct Link(u32);
+#[repr(C, packed(4))]
+pub struct Link {
+    pub start: u64,
+    pub outline: [u8; 4],
+    id: u32,
+}
 
 impl Link {
+    pub const WORDS: usize = size_of::<Self>() / size_of::<u32>();
+    const VARIES: u32 = 1 << 31;
+
+    /// With `varies`, the span alone does not tell where the block goes.
     #[inline(always)]
-    pub fn new(span: u32, is_taken: bool) -> Self {
-        Self(span << 1 | u32::from(is_taken))
+    pub fn new(place: Place, span: &Span, is_taken: bool, varies: bool) -> Self {
+        let id = place << 1 | u32::from(is_taken) | if varies { Self::VARIES } else { 0 };
+        Self { start: span.start(), outline: span.outline(), id }
     }
 
     #[inline(always)]
-    pub fn span(self) -> usize {
-        (self.0 >> 1) as usize
+    pub fn place(&self) -> Place {
+        (self.id & !Self::VARIES) >> 1
     }
 
     #[inline(always)]
-    pub fn is_taken(self) -> bool {
-        self.0 & 1 != 0
+    pub fn is_taken(&self) -> bool {
+        self.id & 1 != 0
     }
 
-    /// A number of its own for each span and result.
+    /// A number of its own for each span and result, or past all of those if it varies.
     #[inline(always)]
-    pub fn index(self) -> usize {
-        self.0 as usize
+    pub fn index(&self) -> usize {
+        self.id as usize
     }
+}
+
+#[inline(always)]
+pub fn join([low, high]: [u32; 2]) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+#[inline(always)]
+pub fn split(address: u64) -> [u32; 2] {
+    [address as u32, (address >> 32) as u32]
 }

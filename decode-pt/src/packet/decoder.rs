@@ -2,10 +2,9 @@
 
 use ptdec_core::Error;
 
-use super::parse::{self, Parser};
 use super::scanner::{Carry, Input, Scanned, Scanner};
-use super::{Packet, Packets};
-use crate::{Config, kernel};
+use super::{Packet, PacketKind, Packets, stretches};
+use crate::Config;
 
 /// Receives packets in order.
 #[allow(unused_variables, reason = "the names document the methods")]
@@ -23,6 +22,15 @@ pub trait PacketSink {
     fn wants_pause(&self) -> bool {
         false
     }
+
+    /// Return false, always, if only the number of packets of each kind matters. The decoder may
+    /// then give PADs and short TNTs, which are most of a trace, to [`counted`](Self::counted).
+    fn needs_each(&self) -> bool {
+        true
+    }
+
+    /// There were `count` more packets of this `kind`.
+    fn counted(&mut self, kind: PacketKind, count: u64) {}
 }
 
 /// Splits a stream of bytes into packets.
@@ -63,7 +71,7 @@ impl PacketDecoder {
     fn run(&mut self, input: &mut Input<'_>, sink: &mut impl PacketSink) -> bool {
         loop {
             if self.scanner.is_plain() && input.position >= 0 {
-                deliver_whole_packets(&mut self.scanner.parser, input, sink);
+                stretches::deliver(&mut self.scanner.parser, input, sink);
             }
             if sink.wants_pause() {
                 return true;
@@ -76,45 +84,4 @@ impl PacketDecoder {
             }
         }
     }
-}
-
-/// The fast twin of [`Scanner::next`]. It stops at an error, at a block, and near the end.
-#[inline(never)]
-fn deliver_whole_packets(stored: &mut Parser, input: &mut Input<'_>, sink: &mut impl PacketSink) {
-    let mut parser = *stored;
-    let Some(mut rest) = input.chunk.get(input.position as usize..) else { return };
-    let end = input.start.wrapping_add(input.chunk.len() as u64);
-    while let Some(window) = rest.first_chunk::<16>() {
-        if sink.wants_pause() {
-            break;
-        }
-        let offset = end.wrapping_sub(rest.len() as u64);
-        let size = if window[0] & 1 == 0 && window[0] != parse::ESCAPE {
-            let mut delivered = 0;
-            for &byte in window.iter().take(kernel::single_run(window)) {
-                sink.packet(offset.wrapping_add(delivered as u64), 1, parse::single(byte));
-                delivered += 1;
-                if sink.wants_pause() {
-                    break;
-                }
-            }
-            delivered
-        } else if parse::opens_block(window) {
-            break;
-        } else {
-            let parsed = parser.parse_with(
-                window,
-                #[inline(always)]
-                |size, packet| {
-                    sink.packet(offset, size, packet);
-                    size
-                },
-            );
-            let Ok(size) = parsed else { break };
-            size.into()
-        };
-        rest = rest.get(size..).unwrap_or_default();
-    }
-    *stored = parser;
-    input.position = input.chunk.len().wrapping_sub(rest.len()) as isize;
 }

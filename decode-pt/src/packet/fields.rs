@@ -44,12 +44,6 @@ impl Tnt {
         (0..self.len()).rev().map(move |index| self.0 >> index & 1 != 0)
     }
 
-    /// The oldest result; false if there is none.
-    #[inline(always)]
-    pub(crate) fn first(self) -> bool {
-        self.split_first().is_some_and(|(first, _)| first)
-    }
-
     /// The oldest results that a short TNT could hold, and the rest.
     #[inline(always)]
     pub(crate) fn split_short(self) -> (Self, Self) {

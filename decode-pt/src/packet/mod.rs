@@ -7,6 +7,7 @@ mod fields;
 mod iter;
 pub(crate) mod parse;
 pub(crate) mod scanner;
+mod stretches;
 mod window;
 
 pub use decoder::{PacketDecoder, PacketSink};

@@ -66,22 +66,15 @@ const fn bit(byte: u8, index: u32) -> bool {
     byte >> index & 1 != 0
 }
 
-/// A PAD or a short TNT.
 #[inline(always)]
-pub fn single(byte: u8) -> Packet {
-    if byte == PAD { Packet::Pad } else { Packet::ShortTnt(Tnt((byte >> 1).into())) }
+pub fn short_tnt(byte: u8) -> Packet {
+    Packet::ShortTnt(Tnt((byte >> 1).into()))
 }
 
 /// Whether this is what SKD007 leaves: the first byte of a longer CYC, and an OVF.
 #[inline(always)]
 pub fn may_be_cut_cyc(window: &Window) -> bool {
     window[0] & 7 == 7 && window[1] == ESCAPE
-}
-
-/// Whether this is a BBP, after which some bytes mean something else.
-#[inline(always)]
-pub fn opens_block(window: &Window) -> bool {
-    window.starts_with(&[ESCAPE, BBP])
 }
 
 /// The size and count of a CYC.
@@ -131,7 +124,7 @@ impl Parser {
             let payload = field::<1>(window, size.into());
             return Ok((size.wrapping_add(1), Bip { id: window[0] >> 3, payload, size }));
         }
-        let (size, packet) = self.parse_with(window, |size, packet| (size, packet))?;
+        let (size, packet) = self.parse_with(window[0], window, |size, packet| (size, packet))?;
         match packet {
             Pad | Tsc { .. } | Tma { .. } | Mtc { .. } | Cyc { .. } | Cbr { .. } | Fup(_) => {}
             Mnt { .. } | Exstop { .. } | Pwre { .. } | Pwrx { .. } | Bbp { .. } | Invalid => {}
@@ -140,15 +133,15 @@ impl Parser {
         Ok((size, packet))
     }
 
-    /// As [`parse`](Self::parse), outside a block. `deliver` is inlined once for each usual kind
+    /// As [`parse`](Self::parse), outside a block, given the `first` byte. `deliver` is inlined once for each usual kind
     /// of packet, so that it does not have to tell them apart again.
     #[inline(always)]
     pub fn parse_with<R>(
         &mut self,
+        first: u8,
         window: &Window,
         mut deliver: impl FnMut(u8, Packet) -> R,
     ) -> Result<R, Fault> {
-        let first = window[0];
         if first & 3 == 1 && first & 31 != TSC {
             let code = first >> 5;
             let size = Ip::packet_size(code);
@@ -184,7 +177,8 @@ impl Parser {
                 deliver(2, Packet::ModeTsx { in_tx: bit(flags, 0), abort: bit(flags, 1) })
             }
             (MTC, ctc) => deliver(2, Packet::Mtc { ctc }),
-            _ if first & 1 == 0 && first != ESCAPE => deliver(1, single(first)),
+            (PAD, _) => deliver(1, Packet::Pad),
+            _ if first & 1 == 0 && first != ESCAPE => deliver(1, short_tnt(first)),
             _ if first & 3 == 3 && !may_be_cut_cyc(window) => {
                 let (size, cycles) = cyc(window).ok_or(bad_packet(LONGEST_CYC as u8))?;
                 deliver(size, Packet::Cyc { cycles })

@@ -170,7 +170,7 @@ fn counts_equal_the_ordered_flow_for_any_memo() {
         let mut code = Region::new(BASE, &case.code);
         let mut want = Counts::default();
         flow(case.config, &case.trace, &mut code, PLAIN).blocks().for_each(|one| want.block(one));
-        for words in [600, 3000, 1 << 16] {
+        for words in [820, 3000, 1 << 16] {
             let mut storage = vec![0; words];
             let mut memo = Memo::new(&mut storage);
             for round in ["fresh", "warm"] {
@@ -179,6 +179,38 @@ fn counts_equal_the_ordered_flow_for_any_memo() {
                 decoder.finish(&mut code, &mut memo, &mut got);
                 assert_eq!(got.0, want.0, "seed {seed}, {words} words, {round}");
             }
+        }
+    }
+}
+
+#[test]
+fn addresses_equal_those_of_the_blocks_for_any_memo() {
+    struct Addresses(Vec<u64>);
+    impl FlowSink for Addresses {
+        fn block(&mut self, block: &Block) {
+            self.0.extend(block.addresses());
+        }
+        fn error(&mut self, error: &Error) {
+            panic!("{error}");
+        }
+        fn takes_addresses(&self) -> bool {
+            true
+        }
+        fn instruction(&mut self, ip: u64) {
+            self.0.push(ip);
+        }
+    }
+    for (seed, words) in (0..60).zip([820, 3000, 1 << 16].into_iter().cycle()) {
+        let case = case(seed, 4000);
+        let (mut code, mut storage) = (Region::new(BASE, &case.code), vec![0; words]);
+        let mut memo = Memo::new(&mut storage);
+        // The memo must notice that the two sinks need different steps.
+        for _ in 0..2 {
+            let (mut addresses, mut blocks) = (Addresses(Vec::new()), Flow::default());
+            let trace = [&case.trace[..], &[0; 16]].concat();
+            FlowDecoder::new(case.config).feed(&trace, &mut code, &mut memo, &mut addresses);
+            FlowDecoder::new(case.config).feed(&trace, &mut code, &mut memo, &mut blocks);
+            assert!(addresses.0 == case.ips && blocks.ips() == case.ips, "seed {seed}");
         }
     }
 }

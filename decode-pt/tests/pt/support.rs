@@ -1,7 +1,9 @@
 //! Decodes a trace in each of the ways that must give the same result.
 
 use ptdec_core::{Block, Error, Event, FlowSink, Memory};
-use ptdec_pt::{Config, FlowDecoder, FlowItem, Memo, Packet, PacketDecoder, PacketSink};
+use ptdec_pt::{
+    Config, FlowDecoder, FlowItem, Memo, Packet, PacketDecoder, PacketKind, PacketSink,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Flow {
@@ -63,7 +65,7 @@ pub const PLAIN: Way = Way { chunk: usize::MAX, memo_words: 0, pauses: false };
 
 pub const OTHER_WAYS: [Way; 6] = [
     Way { memo_words: 1 << 15, ..PLAIN },
-    Way { memo_words: 600, ..PLAIN },
+    Way { memo_words: 820, ..PLAIN },
     Way { chunk: 1, memo_words: 1 << 12, pauses: false },
     Way { chunk: 7, memo_words: 0, pauses: true },
     Way { chunk: 61, memo_words: 1 << 12, pauses: true },
@@ -140,6 +142,21 @@ fn packets(config: Config, trace: &[u8], way: Way) -> PacketLog {
     PacketLog { pause_at: None, ..sink }
 }
 
+struct Counts([u64; PacketKind::ALL.len()]);
+
+impl PacketSink for Counts {
+    fn packet(&mut self, _: u64, _: u8, packet: Packet) {
+        self.counted(packet.kind(), 1);
+    }
+    fn error(&mut self, _: &Error) {}
+    fn needs_each(&self) -> bool {
+        false
+    }
+    fn counted(&mut self, kind: PacketKind, count: u64) {
+        self.0[kind as usize] += count;
+    }
+}
+
 /// The packets, having checked that every way gives the same.
 #[track_caller]
 pub fn packets_every_way(mut config: Config, trace: &[u8]) -> PacketLog {
@@ -148,6 +165,11 @@ pub fn packets_every_way(mut config: Config, trace: &[u8]) -> PacketLog {
         config.plain_kernels = !config.plain_kernels;
         assert_eq!(packets(config, trace, way), whole, "{way:?}");
     }
+    let (mut decoder, mut counts) = (PacketDecoder::new(config), Counts([0; _]));
+    decoder.feed(trace, &mut counts);
+    decoder.finish(&mut counts);
+    whole.packets.iter().for_each(|one| counts.0[one.2.kind() as usize] -= 1);
+    assert_eq!(counts.0, [0; _]);
     let iterated: Vec<_> = PacketDecoder::iter(config, trace).flatten().collect();
     assert!(iterated.into_iter().eq(whole.packets.iter().map(|&(at, _, packet)| (at, packet))));
     whole

@@ -22,6 +22,13 @@ impl PacketCounts {
 }
 
 impl PacketView for PacketCounts {
+    const NEEDS_EACH: bool = false;
+
+    #[inline(always)]
+    fn counted(&mut self, kind: PacketKind, count: u64) {
+        self.0[kind as usize] += count;
+    }
+
     #[inline(always)]
     fn packet(&mut self, _: u64, _: u8, packet: Packet) {
         self.0[packet.kind() as usize] += 1;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use ptdec_core::Error;
-use ptdec_pt::{Config, Packet, PacketDecoder, PacketSink};
+use ptdec_pt::{Config, Packet, PacketDecoder, PacketKind, PacketSink};
 
 use super::losses::{Clusters, Losses, Problem, SUPPLY_CODE};
 use super::source::Source;
@@ -17,7 +17,12 @@ pub trait PacketView {
     /// Whether [`flush`](Self::flush) prints.
     const PRINTS: bool = false;
 
+    /// If false, some packets come through [`counted`](Self::counted) instead.
+    const NEEDS_EACH: bool = true;
+
     fn packet(&mut self, offset: u64, size: u8, packet: Packet);
+
+    fn counted(&mut self, _kind: PacketKind, _count: u64) {}
 
     fn error(&mut self, _error: &Error) {}
 
@@ -64,6 +69,17 @@ impl<V: PacketView> PacketSink for Sink<'_, V> {
     fn error(&mut self, error: &Error) {
         self.losses.add(Problem::Error(*error));
         self.view.error(error);
+    }
+
+    #[inline(always)]
+    fn needs_each(&self) -> bool {
+        V::NEEDS_EACH
+    }
+
+    #[inline(always)]
+    fn counted(&mut self, kind: PacketKind, count: u64) {
+        self.packets += count;
+        self.view.counted(kind, count);
     }
 
     fn skipped(&mut self, offset: u64, bytes: u64) {

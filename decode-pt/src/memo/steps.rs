@@ -1,0 +1,94 @@
+//! The steps, in a hash table that holds them in its slots, so that finding one is one load.
+//!
+//! The table starts small, to be quick to clear and to stay in the cache. Each time that it fills
+//! it is emptied and takes four times the slots, until it has all of its storage.
+
+use zerocopy::FromZeros;
+
+use super::step::{Query, Step};
+
+const FIRST_SLOTS: usize = 1 << 13;
+
+/// At most one slot in so many is filled.
+pub const SLOTS_PER_STEP: usize = 2;
+
+/// A step that would lie further than this from its first slot is not kept.
+const LONGEST_PROBE: usize = 32;
+
+pub struct Steps<'a> {
+    slots: &'a mut [Step],
+    used_slots: usize,
+    /// The slots that are filled.
+    filled: &'a mut [u32],
+    len: usize,
+}
+
+impl<'a> Steps<'a> {
+    /// The length of `slots` is a power of two, or zero.
+    pub fn new(slots: &'a mut [Step], filled: &'a mut [u32]) -> Self {
+        let mut steps = Self { slots, used_slots: 0, filled, len: 0 };
+        steps.reset();
+        steps
+    }
+
+    pub fn reset(&mut self) {
+        self.use_slots(FIRST_SLOTS);
+    }
+
+    pub fn evict(&mut self) {
+        self.use_slots(self.used_slots.saturating_mul(if self.is_full() { 4 } else { 1 }));
+    }
+
+    fn use_slots(&mut self, count: usize) {
+        (self.used_slots, self.len) = (count.min(self.slots.len()), 0);
+        self.slots().zero();
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.len >= self.used_slots / SLOTS_PER_STEP
+    }
+
+    #[inline(always)]
+    pub fn slots(&mut self) -> &mut [Step] {
+        self.slots.get_mut(..self.used_slots).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn insert(&mut self, step: Step) -> Option<()> {
+        let (hash, mask) = (step.query().hash(), self.used_slots.wrapping_sub(1));
+        let mut probes = (0..LONGEST_PROBE).map(|probe| hash.wrapping_add(probe) & mask);
+        let index =
+            probes.find(|&index| self.slots.get(index).is_some_and(|slot| slot.key == 0))?;
+        *self.filled.get_mut(self.len)? = index as u32;
+        *self.slots.get_mut(index)? = step;
+        self.len = self.len.wrapping_add(1);
+        Some(())
+    }
+
+    #[inline(always)]
+    pub fn for_each(&mut self, mut visit: impl FnMut(&mut Step)) {
+        for &index in self.filled.iter().take(self.len) {
+            self.slots.get_mut(index as usize).map(&mut visit);
+        }
+    }
+}
+
+#[inline(always)]
+pub fn find(slots: &mut [Step], query: Query) -> Option<&mut Step> {
+    let mask = slots.len().checked_sub(1)?;
+    let mut index = query.hash() & mask;
+    if !query.matches(slots.get(index)?) {
+        rarely();
+        let last = index.wrapping_add(LONGEST_PROBE) & mask;
+        while !query.matches(slots.get(index).filter(|step| step.key != 0 && index != last)?) {
+            index = index.wrapping_add(1) & mask;
+        }
+    }
+    slots.get_mut(index)
+}
+
+/// Keeps the code after it out of the usual way.
+#[cold]
+#[inline(always)]
+fn rarely() {}
