@@ -18,7 +18,8 @@ int main(int count, char **words) {
     long rounds = atol(words[2]);
     double start = now();
     if (!strcmp(words[1], "compute")) {
-        for (unsigned long state = 1; rounds--; __asm__ volatile("" : "+r"(state))) state *= state + 3;
+        for (unsigned long state = 1; rounds--; state *= state + 3)
+            __asm__ volatile("" : "+r"(state));
     } else if (!strcmp(words[1], "calls")) {
         while (rounds--) getppid();
     } else {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use ptdec_core::perf::{
-    Attr, AttrFlags as Flags, BranchFormat, ReadFormat, SampleFormat as Format,
+    Attr, AttrFlags as Flags, BranchFormat, BreakpointType, ReadFormat, SampleFormat as Format,
 };
 
 use super::open::{is_unsupported, open_with_fallbacks};
@@ -14,6 +14,8 @@ use crate::sys::linux::{EventFd, procfs};
 const USUAL_FREQUENCY: u64 = 4000;
 /// AX to SP, IP, the flags, and R8 to R15, numbered as in x86's `perf_regs.h`.
 const X86_REGISTERS: u64 = 0xff_03ff;
+/// SI and DI.
+const X86_STRING_REGISTERS: u64 = 0x30;
 /// CS and SS, which perf's unwinder expects too.
 const X86_SEGMENTS: u64 = 0xc00;
 
@@ -133,7 +135,9 @@ fn set_rate(event: &mut Event, rate: Option<Rate>) {
         attr.flags.set(Flags::FREQ, matches!(rate, Rate::Frequency(_)));
     }
     // With a PERIOD field and a fixed period, the kernel samples every software event.
-    if attr.flags.contains(Flags::FREQ) || takes_all && attr.sample_period == 1 {
+    // A breakpoint by name needs the field in case its hits have to be scaled.
+    let may_vary = attr.kind == Attr::TRACEPOINT || event.named.is_some();
+    if attr.flags.contains(Flags::FREQ) || may_vary && attr.sample_period == 1 {
         attr.sample_type |= Format::PERIOD;
     }
 }
@@ -148,13 +152,16 @@ fn add_fields(event: &mut Event, options: &Options) -> Result<()> {
     if attr.sample_type.contains(Format::RAW) {
         attr.sample_type |= Format::CPU;
     }
-    // The registers show whether the instruction before the trap can have made the access.
     if places_accesses && event.named.is_some() {
         attr.sample_type |= Format::ADDR;
-        if cfg!(target_arch = "x86_64") {
-            attr.sample_type |= Format::REGS_USER;
-            attr.sample_regs_user |= X86_REGISTERS;
-        }
+    }
+    // Registers show whether the instruction before a trap can have made the access, but each adds
+    // to the cost of a hit. Two are enough to tell a string copy's read from its write.
+    let reads = event.named.is_some() && attr.bp_type.contains(BreakpointType::READ);
+    if cfg!(target_arch = "x86_64") && (options.registers || reads) {
+        attr.sample_type |= Format::REGS_USER;
+        attr.sample_regs_user |=
+            if options.registers { X86_REGISTERS } else { X86_STRING_REGISTERS };
     }
     attr.branch_sample_type |= options.branches;
     if let Some(call_graph) = options.call_graph {

@@ -90,6 +90,8 @@ pub struct Options {
     pub data_maps: bool,
     /// If not empty, the branch stack to take with each sample.
     pub branches: BranchFormat,
+    /// Records the general registers of user code.
+    pub registers: bool,
     pub switch_events: bool,
     pub clock: Option<i32>,
     /// One ring for each thread, not for each processor. Nothing is inherited then.

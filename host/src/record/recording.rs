@@ -202,7 +202,7 @@ impl Recorder<'_> {
         }
         if hidden > 0 {
             self.runner.diagnostics.note(format_args!(
-                "the maps of {hidden} processes cannot be read, so their samples will have no names; root can read them"
+                "no right to read the maps of {hidden} of the processes: their samples get no names"
             ));
         }
         if self.ledger.is_first_run() {

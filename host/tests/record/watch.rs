@@ -220,6 +220,16 @@ fn report_gives_the_same_attribution() {
         format!("\"{kind}\" \"known.c:{}\" {count}", line("known.c", mark))
     });
     assert_eq!(got, wanted);
+    let cases = [
+        ("rw:source[9] ./known copy", "read"),
+        ("rw:target[9] ./known copy", "write"),
+        ("rw:hook ./known branch", "read by a branch"),
+    ];
+    for (arguments, access) in cases {
+        shop.run(&format!("record -e {arguments}")).exits(0);
+        let rows = shop.run("report --format json --sort access").exits(0).objects("row");
+        assert_eq!(rows[0]["access"], access, "{arguments}");
+    }
 }
 
 #[test]

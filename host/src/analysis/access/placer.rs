@@ -269,7 +269,7 @@ impl Candidate {
     /// How far a string operand's register has moved on from the watched place.
     fn string_distance(&self, memory: &UsedMemory, hit: &Hit, is_done: bool) -> Option<u64> {
         let (now, (start, length)) = (hit.register(memory.base())?, hit.watched?);
-        let goes_down = hit.registers.get(FLAGS)? & DIRECTION_FLAG != 0;
+        let goes_down = hit.registers.get(FLAGS).is_some_and(|flags| flags & DIRECTION_FLAG != 0);
         let distance = if goes_down {
             start.wrapping_add(length).checked_sub(now)
         } else {

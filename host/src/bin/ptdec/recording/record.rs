@@ -67,6 +67,9 @@ pub struct Sampling {
     /// The same, only these: any, any_call, any_ret, ind_call, ind_jmp, call, cond, u, k, save_type
     #[arg(short = 'j', long, value_name = "KINDS", value_delimiter = ',', value_parser = branch_kind)]
     branch_filter: Vec<BranchFormat>,
+    /// Records the general registers, which place a breakpoint's accesses as surely as `watch` does
+    #[arg(long)]
+    user_regs: bool,
     /// Records context switches
     #[arg(long)]
     switch_events: bool,
@@ -129,6 +132,7 @@ impl Sampling {
                 .or(options.call_graph),
             fields,
             branches,
+            registers: self.user_regs || options.registers,
             switch_events: self.switch_events,
             clock: self.clockid,
             ..options

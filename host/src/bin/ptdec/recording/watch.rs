@@ -77,8 +77,14 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     let call_graph =
         arguments.call_graph.or(arguments.stacks.then_some(CallGraph::Dwarf(STACK_BYTES)));
     let [data_ring, _] = arguments.mmap_pages.unwrap_or_default();
-    let options =
-        Options { setup, call_graph, data_ring, no_build_id_cache: true, ..Options::default() };
+    let options = Options {
+        setup,
+        call_graph,
+        data_ring,
+        registers: true,
+        no_build_id_cache: true,
+        ..Options::default()
+    };
     let summary = record::record(&options, destination, &context.diagnostics)?;
     variables.iter_mut().for_each(|variable| variable.estimated = summary.lost > 0);
     for watched in &summary.watched {
