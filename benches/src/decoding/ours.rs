@@ -10,6 +10,7 @@ pub struct Tally {
     pub count: u64,
     sum: u64,
     pub checksum: u64,
+    offsets: u32,
     pub errors: u64,
 }
 
@@ -40,10 +41,11 @@ impl PacketSink for Tally {
             Cbr { ratio } => ratio.into(),
             Mtc { ctc } => ctc.into(),
             Cyc { cycles } => cycles,
-            other => std::hint::black_box(other).kind() as u64,
+            other => other.encode(&mut [0; 16]).iter().map(|&byte| u64::from(byte)).sum(),
         };
         self.count += 1;
-        let all = fields.wrapping_add(offset + packet.kind() as u64 + u64::from(size));
+        let all = fields.wrapping_add(packet.kind() as u64 + u64::from(size));
+        self.offsets = self.offsets.wrapping_add(offset as u32);
         self.checksum = self.checksum.wrapping_add(all);
     }
 

@@ -31,11 +31,9 @@ impl Known<'_> {
         if !sink.needs_order() {
             step.count = step.count.wrapping_add(1);
         } else if sink.takes_addresses() {
-            if let Some((first, distances)) = path(self.words, step).split_first_chunk() {
-                let first = join(*first);
-                distances.iter().for_each(|&by| {
-                    sink.instruction(first.wrapping_add_signed((by as i32).into()))
-                });
+            if let Some((high, lows)) = path(self.words, step).split_first_chunk() {
+                let high = join(*high);
+                lows.iter().for_each(|&low| sink.instruction(high | u64::from(low)));
             }
         } else {
             let mut path = links(self.words, step);

@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 
 use super::Memo;
 use super::spans::Place;
-use super::step::{Ending, Link, Query, RETURNS, Step, join, split};
+use super::step::{Ending, Link, Query, RETURNS, Step, split};
 use crate::Tnt;
 use crate::flow::rules::{Goal, Move, follow};
 
@@ -189,16 +189,18 @@ const LONGEST_PATH: usize = LONGEST_STEP - 2 * MOST_OPEN_CALLS;
 /// Returns the new length of `path`.
 #[inline(always)]
 fn append_addresses(path: &mut [u32; LONGEST_PATH], len: u16, span: &Span) -> Option<u16> {
-    let (first, distances) = path.split_first_chunk_mut::<2>()?;
+    let (high, lows) = path.split_first_chunk_mut::<2>()?;
+    let high_half = |address: u64| split(address >> 32 << 32);
     if len == 0 {
-        *first = split(span.start());
+        *high = high_half(span.start());
     }
-    let distance = i32::try_from(span.start().wrapping_sub(join(*first)) as i64).ok()?;
-    distance.checked_add(span.size().into())?;
+    if [high_half(span.start()), high_half(span.last())] != [*high; 2] {
+        return None;
+    }
     // All 16 are written, whatever the count, since a loop's end is hard to predict.
-    let room = distances.get_mut(usize::from(len.saturating_sub(2))..)?.first_chunk_mut::<16>()?;
+    let room = lows.get_mut(usize::from(len.saturating_sub(2))..)?.first_chunk_mut::<16>()?;
     for (to, offset) in room.iter_mut().zip(offsets(span.lengths())) {
-        *to = (distance as u32).wrapping_add(offset.into());
+        *to = (span.start() as u32).wrapping_add(offset.into());
     }
     Some(len.max(2).wrapping_add(span.count().into()))
 }

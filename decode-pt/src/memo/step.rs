@@ -106,8 +106,8 @@ pub struct Step {
     /// How often it has run without being delivered.
     pub count: u64,
     pub address: u64,
-    /// Where its path starts among the memo's words: a [`Link`] for each block, or else the first
-    /// instruction's address and each one's distance from that. The return addresses of the calls
+    /// Where its path starts among the memo's words: a [`Link`] for each block, or else the high
+    /// half that its addresses share and the low half of each. The return addresses of the calls
     /// that stay open follow. An address takes two words.
     pub path: u32,
     pub path_len: u16,

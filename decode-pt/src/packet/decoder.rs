@@ -3,7 +3,7 @@
 use ptdec_core::Error;
 
 use super::scanner::{Carry, Input, Scanned, Scanner};
-use super::{Packet, PacketKind, Packets, stretches};
+use super::{Packet, PacketKind, Packets, bulk};
 use crate::Config;
 
 /// Receives packets in order.
@@ -48,17 +48,19 @@ impl PacketDecoder {
 
     /// Decodes the next bytes of the trace, and returns how many it took: all of them, unless the
     /// sink asked for a pause. Then feed the rest again.
+    #[inline]
     pub fn feed(&mut self, chunk: &[u8], sink: &mut impl PacketSink) -> usize {
         let mut input = self.carry.open(chunk, false);
-        let is_paused = self.run(&mut input, sink);
+        let is_paused = self.run(&mut input, true, sink);
         self.carry.close(&input, is_paused)
     }
 
     /// Ends the trace, delivering what was held back. Returns false if the sink asked for a pause
     /// first; then call it again.
+    #[inline]
     pub fn finish(&mut self, sink: &mut impl PacketSink) -> bool {
         let mut input = self.carry.open(&[], true);
-        let is_paused = self.run(&mut input, sink);
+        let is_paused = self.run(&mut input, false, sink);
         self.carry.close(&input, is_paused);
         !is_paused
     }
@@ -68,10 +70,11 @@ impl PacketDecoder {
         Packets::new(&config, trace)
     }
 
-    fn run(&mut self, input: &mut Input<'_>, sink: &mut impl PacketSink) -> bool {
+    #[inline(always)]
+    fn run(&mut self, input: &mut Input<'_>, has_bulk: bool, sink: &mut impl PacketSink) -> bool {
         loop {
-            if self.scanner.is_plain() && input.position >= 0 {
-                stretches::deliver(&mut self.scanner.parser, input, sink);
+            if has_bulk && self.scanner.is_plain() && input.position >= 0 {
+                bulk::deliver(&mut self.scanner.parser, input, sink);
             }
             if sink.wants_pause() {
                 return true;

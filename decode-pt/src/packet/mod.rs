@@ -1,13 +1,13 @@
 //! Packets (Intel SDM volume 3, "Trace Packets and Data Types"): their types, and bytes to and
 //! from them.
 
+mod bulk;
 mod decoder;
 mod encode;
 mod fields;
 mod iter;
 pub(crate) mod parse;
 pub(crate) mod scanner;
-mod stretches;
 mod window;
 
 pub use decoder::{PacketDecoder, PacketSink};

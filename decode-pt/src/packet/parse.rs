@@ -66,9 +66,14 @@ const fn bit(byte: u8, index: u32) -> bool {
     byte >> index & 1 != 0
 }
 
+/// How many PADs `window` starts with. A word tells that sooner than a vector, and the next packet
+/// waits for it.
 #[inline(always)]
-pub fn short_tnt(byte: u8) -> Packet {
-    Packet::ShortTnt(Tnt((byte >> 1).into()))
+pub fn pad_run(window: &Window) -> usize {
+    match [field::<0>(window, 8), field::<8>(window, 8)] {
+        [0, later] => 8 + later.trailing_zeros() as usize / 8,
+        [first, _] => first.trailing_zeros() as usize / 8,
+    }
 }
 
 /// Whether this is what SKD007 leaves: the first byte of a longer CYC, and an OVF.
@@ -178,7 +183,9 @@ impl Parser {
             }
             (MTC, ctc) => deliver(2, Packet::Mtc { ctc }),
             (PAD, _) => deliver(1, Packet::Pad),
-            _ if first & 1 == 0 && first != ESCAPE => deliver(1, short_tnt(first)),
+            _ if first & 1 == 0 && first != ESCAPE => {
+                deliver(1, Packet::ShortTnt(Tnt((first >> 1).into())))
+            }
             _ if first & 3 == 3 && !may_be_cut_cyc(window) => {
                 let (size, cycles) = cyc(window).ok_or(bad_packet(LONGEST_CYC as u8))?;
                 deliver(size, Packet::Cyc { cycles })

@@ -61,12 +61,7 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     pub fn skip_pads(&mut self, window: &Window) {
-        // A word gives its answer sooner than a vector, and the next packet waits for it.
-        let zeros = match [parse::field::<0>(window, 8), parse::field::<8>(window, 8)] {
-            [0, later] => 8 + later.trailing_zeros() / 8,
-            [first, _] => first.trailing_zeros() / 8,
-        };
-        self.rest = self.rest.get(zeros as usize..).unwrap_or_default();
+        self.rest = self.rest.get(parse::pad_run(window)..).unwrap_or_default();
     }
 
     #[inline(always)]

@@ -1,70 +1,69 @@
 //! The fast twins of the scanner, for the middle of a chunk. They stop at an error, at a block, and
 //! near the chunk's end.
 
-use super::parse::{self, Parser, Window};
+use super::parse::{self, PAD, Parser, Window};
 use super::scanner::Input;
-use super::{Packet, PacketKind, PacketSink};
+use super::{Packet, PacketKind, PacketSink, Tnt};
 use crate::kernel::{self, STRETCH};
 
 /// A stretch, and room for a packet that starts in its last byte.
 type Padded = [u8; STRETCH + size_of::<Window>()];
 
-#[inline(never)]
-pub fn deliver(stored: &mut Parser, input: &mut Input<'_>, sink: &mut impl PacketSink) {
-    let (mut parser, mut position) = (*stored, input.position as usize);
-    while let Some(bytes) = input.chunk.get(position..).and_then(<[u8]>::first_chunk) {
-        let offset = input.start.wrapping_add(position as u64);
-        let size = if sink.needs_each() {
-            each(bytes, offset, &mut parser, sink)
-        } else {
-            count(bytes, offset, &mut parser, sink)
-        };
-        position = position.wrapping_add(size);
-        if size < STRETCH {
-            break;
-        }
-    }
-    (*stored, input.position) = (parser, position as isize);
-}
-
-/// Delivers the packets that start in one stretch, and returns their size. One vector compare
-/// gives the length of every run of PADs.
+/// Inlined all the way to the caller, whose sink can then live in registers.
 #[inline(always)]
-fn each(bytes: &Padded, offset: u64, parser: &mut Parser, sink: &mut impl PacketSink) -> usize {
-    let Some(classes) = bytes.first_chunk().map(kernel::classify) else { return 0 };
-    let mut at = 0;
-    while at < STRETCH && !sink.wants_pause() {
-        let Some(window) = bytes.get(at..).and_then(<[u8]>::first_chunk::<16>) else { break };
-        let here = offset.wrapping_add(at as u64);
-        if classes.headers >> at & 1 != 0 {
-            let Some(size) = packet(window, here, parser, sink) else { break };
-            at += usize::from(size);
-        } else if classes.zeros >> at & 1 != 0 {
-            let pads = (!(classes.zeros >> at)).trailing_zeros();
-            for index in 0..pads {
-                sink.packet(here.wrapping_add(index.into()), 1, Packet::Pad);
-                if sink.wants_pause() {
-                    return at + index as usize + 1;
-                }
+pub fn deliver(stored: &mut Parser, input: &mut Input<'_>, sink: &mut impl PacketSink) {
+    let Some(mut rest) = input.chunk.get(input.position as usize..) else { return };
+    let (mut parser, end) = (*stored, input.start.wrapping_add(input.chunk.len() as u64));
+    if sink.needs_each() {
+        rest = each(rest, end, &mut parser, sink);
+    } else {
+        while let Some(bytes) = rest.first_chunk() {
+            let size = count(bytes, end.wrapping_sub(rest.len() as u64), &mut parser, sink);
+            rest = rest.get(size..).unwrap_or_default();
+            if size < STRETCH {
+                break;
             }
-            at += pads as usize;
-        } else {
-            let count =
-                ((classes.zeros | classes.headers) >> at | 1 << 16).trailing_zeros() as usize;
-            let count = count.min(STRETCH - at);
-            for (index, &byte) in window.iter().enumerate().take(count) {
-                sink.packet(here.wrapping_add(index as u64), 1, parse::short_tnt(byte));
-                if sink.wants_pause() {
-                    return at + index + 1;
-                }
-            }
-            at += count;
         }
     }
-    at
+    (*stored, input.position) = (parser, input.chunk.len().wrapping_sub(rest.len()) as isize);
 }
 
-/// As [`each`], but going from one longer packet to the next, and only counting those between.
+/// Delivers packets from `rest`, which ends at the offset `end`, and returns what is left.
+///
+/// No branch here depends on alignment, so a loop in the traced program is a pattern that the
+/// processor learns. Working by stretches would break that up, and is slower.
+#[inline(always)]
+fn each<'a>(
+    mut rest: &'a [u8],
+    end: u64,
+    parser: &mut Parser,
+    sink: &mut impl PacketSink,
+) -> &'a [u8] {
+    while let Some(window) = rest.first_chunk::<16>().filter(|_| !sink.wants_pause()) {
+        let offset = end.wrapping_sub(rest.len() as u64);
+        if let bits @ 2..=0x7f = window[0].rotate_right(1) {
+            sink.packet(offset, 1, Packet::ShortTnt(Tnt(bits.into())));
+            rest = rest.get(1..).unwrap_or_default();
+        } else if window[0] == PAD {
+            let mut pads = parse::pad_run(window);
+            for index in 0..pads {
+                sink.packet(offset.wrapping_add(index as u64), 1, Packet::Pad);
+                if sink.wants_pause() {
+                    pads = index + 1;
+                    break;
+                }
+            }
+            rest = rest.get(pads..).unwrap_or_default();
+        } else {
+            let Some(size) = packet(window, offset, parser, sink) else { break };
+            rest = rest.get(size.min(16)..).unwrap_or_default();
+        }
+    }
+    rest
+}
+
+/// Delivers the longer packets that start in one stretch, counts those between them, and returns
+/// the size of all.
 #[inline(always)]
 fn count(bytes: &Padded, offset: u64, parser: &mut Parser, sink: &mut impl PacketSink) -> usize {
     let Some(classes) = bytes.first_chunk().map(kernel::classify) else { return 0 };
@@ -80,7 +79,7 @@ fn count(bytes: &Padded, offset: u64, parser: &mut Parser, sink: &mut impl Packe
         else {
             break;
         };
-        at += usize::from(size);
+        at += size;
     }
     sink.counted(PacketKind::Pad, (singles & classes.zeros).count_ones().into());
     sink.counted(PacketKind::ShortTnt, (singles & !classes.zeros).count_ones().into());
@@ -94,7 +93,7 @@ fn packet(
     offset: u64,
     parser: &mut Parser,
     sink: &mut impl PacketSink,
-) -> Option<u8> {
+) -> Option<usize> {
     // Each usual first byte gets its own copy of the parser, in which the size is a constant. So
     // the processor can go on to the next packet before it has read this one. The tests are in
     // small groups, since one jump through a table is predicted less well.
@@ -125,7 +124,7 @@ fn packet_with(
     offset: u64,
     parser: &mut Parser,
     sink: &mut impl PacketSink,
-) -> Option<u8> {
+) -> Option<usize> {
     if [first, window[1]] == [parse::ESCAPE, parse::BBP] {
         return None;
     }
@@ -135,7 +134,7 @@ fn packet_with(
         #[inline(always)]
         |size, packet| {
             sink.packet(offset, size, packet);
-            size
+            size.into()
         },
     );
     parsed.ok()
