@@ -53,7 +53,9 @@ impl Code {
     fn decode_run(&mut self, ip: u64, memory: &mut Memory) -> Option<Rc<[Op]>> {
         let map = map_at(memory.maps, ip).filter(|map| map.is_executable())?;
         let mut ops = vec![self.decode(ip, memory)?];
-        if map.shared || is_writable(map) || ops[0].end > map.end {
+        // A thread that runs free can rewrite generated code and protect it again, unseen.
+        let is_generated = map.inode == 0 && map.name.as_os_str() != "[vdso]";
+        if is_generated || map.shared || is_writable(map) || ops[0].end > map.end {
             return Some(ops.into());
         }
         while let Some(last) =

@@ -7,13 +7,12 @@ use iced_x86::Mnemonic;
 use ptdec_core::perf::Task;
 use ptdec_core::x86::{Class, Mode};
 
-use super::cpu::Op;
+use super::cpu::{Op, TRAP_FLAG};
 use super::thread::{Flight, Thread, mode_of};
 use super::tracer::Tracer;
 use crate::sys::linux::stepping::Registers;
 use crate::sys::linux::{follow, procfs};
 
-const TRAP_FLAG: u64 = 1 << 8;
 const ENABLE_SHADOW_STACK: u64 = 0x5001;
 
 /// The calls that can change or copy the address space. None of them waits for another thread.
@@ -71,10 +70,22 @@ impl Tracer<'_> {
     }
 
     fn on_call(&mut self, thread: &mut Thread) -> Result<Next> {
-        let Flight::Enter(op) = thread.flight else { return self.on_call_end(thread) };
+        if !matches!(thread.flight, Flight::Enter(_) | Flight::Free) {
+            return self.on_call_end(thread);
+        }
         let registers = thread.tracee().registers()?;
-        self.entered_kernel(thread, &op, &registers);
-        let is_native = op.mnemonic == Mnemonic::Syscall && mode_of(&registers) == Mode::Bits64;
+        let mut is_native = mode_of(&registers) == Mode::Bits64;
+        match std::mem::replace(&mut thread.flight, Flight::Kernel) {
+            Flight::Enter(op) => {
+                self.entered_kernel(thread, &op, &registers);
+                is_native &= op.mnemonic == Mnemonic::Syscall;
+            }
+            _ => thread.count_free_call(),
+        }
+        if self.is_leaving {
+            // This stop has used up the request to stop, and the call may never end.
+            return Ok(Next::Turn);
+        }
         thread.call = is_native.then_some((registers.orig_rax as i64, registers.rdi));
         follow::resume(thread.task.tid, 0, true)?;
         Ok(if thread.call.is_some_and(|(number, _)| RESHAPING.contains(&number)) {
@@ -130,8 +141,13 @@ impl Tracer<'_> {
         match (thread.flight, code) {
             (Flight::Step(op, will_jump), libc::TRAP_TRACE) => {
                 self.on_step(thread, op, will_jump, &registers)?;
+                if op.is_some_and(|op| op.loads_flags()) {
+                    // After this step, the kernel would take its own trap flag for the program's.
+                    // It starts afresh once the thread has been resumed without a step.
+                    return self.deliver(thread, 0, &registers);
+                }
                 // The trap is the program's too, if it set the flag itself.
-                if !op.is_some_and(|op| !is_popf(&op) && registers.eflags & TRAP_FLAG != 0) {
+                if registers.eflags & TRAP_FLAG == 0 {
                     return Ok(Next::Turn);
                 }
             }
@@ -158,16 +174,18 @@ impl Tracer<'_> {
     fn deliver(&mut self, thread: &mut Thread, signal: i32, registers: &Registers) -> Result<Next> {
         let tid = thread.task.tid;
         if !matches!(thread.flight, Flight::Free) {
-            self.output.stream(thread.task).0.pause();
-            thread.focus.interrupted(registers.rip, registers.rsp);
-            thread.restore_mask()?;
+            if signal != 0 {
+                self.output.stream(thread.task).0.pause();
+                thread.focus.interrupted(registers.rip, registers.rsp);
+            }
+            thread.undo_stepping()?;
             (thread.flight, thread.registers) = (Flight::Kernel, None);
         }
         if matches!(thread.flight, Flight::Kernel) || self.is_leaving || thread.needs_rearming {
             // It then stops again before its next instruction, in the handler if there is one.
             follow::interrupt(tid)?;
         }
-        follow::resume(tid, signal, false)?;
+        follow::resume(tid, signal, thread.shows_calls())?;
         Ok(Next::Running)
     }
 
@@ -250,19 +268,11 @@ impl Tracer<'_> {
         }
         self.output.born(task, parent.task)?;
         self.adopt(child);
-        if self.is_leaving || parent.needs_rearming {
-            follow::interrupt(parent.task.tid)?;
-        }
-        follow::resume(parent.task.tid, 0, !matches!(parent.flight, Flight::Free))?;
+        // Even if it ran free, it stops at the end of this call.
+        parent.flight = Flight::Kernel;
+        follow::resume(parent.task.tid, 0, true)?;
         Ok(Next::Running)
     }
-}
-
-fn is_popf(op: &Op) -> bool {
-    matches!(
-        op.mnemonic,
-        Mnemonic::Popf | Mnemonic::Popfd | Mnemonic::Popfq | Mnemonic::Iretd | Mnemonic::Iretq
-    )
 }
 
 /// The thread has stopped on its way out of the kernel.

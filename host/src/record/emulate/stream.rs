@@ -19,6 +19,9 @@ pub struct Stream {
     next: Option<u64>,
     /// Maps have changed, so the next time must be exact, or a decoder might use the old ones.
     needs_stamp: bool,
+    /// The encoder is told the time only this often, and next at `next_tick`.
+    tick: u64,
+    next_tick: u64,
 }
 
 impl Stream {
@@ -32,6 +35,10 @@ impl Stream {
             bytes,
             next: None,
             needs_stamp: false,
+            tick: config.filter(|config| !config.cyc).map_or(1, |config| {
+                u64::from(config.clock.tsc_ticks) << config.clock.mtc_frequency.min(3)
+            }),
+            next_tick: 0,
         }
     }
 
@@ -69,7 +76,10 @@ impl Stream {
     fn branch(&mut self, op: &Op, target: Option<u64>, now: u64) {
         match (&mut self.encoder, target) {
             (Some(encoder), _) => {
-                encoder.set_time(now);
+                if now >= self.next_tick {
+                    encoder.set_time(now);
+                    self.next_tick = (now + 1).next_multiple_of(self.tick);
+                }
                 encoder.branch(op.class, op.end, target);
             }
             (None, Some(target)) => self.record(op.ip, target),

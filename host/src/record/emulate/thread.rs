@@ -3,18 +3,22 @@
 use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use ptdec_core::perf::Task;
 use ptdec_core::x86::Mode;
 
 use super::code::Code;
-use super::cpu::Op;
+use super::cpu::{Op, TRAP_FLAG};
 use super::filter::Sites;
 use super::focus::Focus;
 use crate::sys::linux::procfs::{self, Map};
 use crate::sys::linux::stepping::{Registers, TRAP_BIT, Tracee};
 
 const USER_32_BIT_CODE: u64 = 0x23;
+/// A free thread that makes this many system calls, with no pause between them, is left alone.
+const CALLS_SHOWN: u32 = 256;
+const PAUSE: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct Space {
@@ -66,6 +70,9 @@ pub struct Thread {
     pub needs_rearming: bool,
     /// The number and first argument of the 64-bit system call that it is in.
     pub call: Option<(i64, u64)>,
+    /// How many more of its system calls are stopped at while it runs free.
+    calls_to_show: u32,
+    last_call: Instant,
     /// Its registers, if they were read since it last ran.
     pub registers: Option<Registers>,
     /// Its own signal mask, while SIGTRAP is taken out of it.
@@ -105,6 +112,8 @@ impl Thread {
             is_lost: false,
             needs_rearming: false,
             call: None,
+            calls_to_show: CALLS_SHOWN,
+            last_call: Instant::now(),
             registers: None,
             true_mask: None,
             is_mask_checked: false,
@@ -114,6 +123,18 @@ impl Thread {
 
     pub fn tracee(&self) -> Tracee {
         Tracee(self.task.tid)
+    }
+
+    /// Whether it stops at system calls while it runs free. While it is known to be in one, the
+    /// threads that share its memory can be interpreted.
+    pub fn shows_calls(&self) -> bool {
+        self.calls_to_show > 0 && !self.is_lost && Rc::strong_count(&self.space) > 1
+    }
+
+    pub fn count_free_call(&mut self) {
+        let has_paused = std::mem::replace(&mut self.last_call, Instant::now()).elapsed() > PAUSE;
+        self.calls_to_show =
+            if has_paused { CALLS_SHOWN } else { self.calls_to_show.saturating_sub(1) };
     }
 
     pub fn take_registers(&mut self) -> io::Result<Registers> {
@@ -137,8 +158,14 @@ impl Thread {
         self.holds_trap
     }
 
-    /// Undoes `admit_traps`, before the kernel or the program can tell.
-    pub fn restore_mask(&mut self) -> io::Result<()> {
+    /// Undoes `admit_traps` and an unfinished step, before the kernel or the program can tell.
+    pub fn undo_stepping(&mut self) -> io::Result<()> {
+        if matches!(self.flight, Flight::Step(Some(op), _) if op.loads_flags()) {
+            // For these instructions, the kernel does not take its trap flag back.
+            let registers = self.tracee().registers()?;
+            self.tracee()
+                .set_registers(&Registers { eflags: registers.eflags & !TRAP_FLAG, ..registers })?;
+        }
         self.is_mask_checked = false;
         self.true_mask.take().map_or(Ok(()), |mask| self.tracee().block_signals(mask))?;
         if std::mem::take(&mut self.holds_trap) {

@@ -18,7 +18,7 @@ use super::memory::{Company, Pages};
 use super::output::Output;
 use super::stops::Next;
 use super::thread::{Flight, Thread};
-use super::turn::LONGEST_BURST;
+use super::turn::SHARED_BURST;
 use crate::diagnostics::Diagnostics;
 use crate::sys::linux::stepping::{Tracee, await_wakeup};
 use crate::sys::linux::{Exit, Wakeup, follow, next_wakeup, procfs};
@@ -133,6 +133,10 @@ impl<'a> Tracer<'a> {
         wakeup.map_or(Ok(()), |(tid, wakeup)| self.on_wakeup(tid, wakeup))
     }
 
+    pub(super) fn has_other_threads(&self) -> bool {
+        !self.threads.is_empty()
+    }
+
     fn is_over(&self) -> bool {
         if self.is_leaving { self.threads.is_empty() } else { self.exit.is_some() }
     }
@@ -178,7 +182,7 @@ impl<'a> Tracer<'a> {
             return Ok(());
         };
         let next = unless_killed(self.on_stop(&mut thread, signal, event));
-        let has_time = self.turn.1 < LONGEST_TURN && self.output.now - self.turn.2 < LONGEST_BURST;
+        let has_time = self.turn.1 < LONGEST_TURN && self.output.now - self.turn.2 < SHARED_BURST;
         let goes_on =
             was_running && has_time && !thread.is_returning && matches!(next, Ok(Some(Next::Turn)));
         if was_running && !goes_on {
@@ -307,7 +311,7 @@ impl<'a> Tracer<'a> {
             self.threads.insert(task.tid, thread);
             return Ok(());
         }
-        let undone = thread.focus.disarm(tracee).and(thread.restore_mask()).and(tracee.detach());
+        let undone = thread.focus.disarm(tracee).and(thread.undo_stepping()).and(tracee.detach());
         unless_killed(undone.context("cannot let the program go"))?;
         self.output.close(task)
     }

@@ -15,7 +15,9 @@ use crate::sys::linux::follow;
 use crate::sys::linux::stepping::Registers;
 
 /// The most instructions that are interpreted before signals and other threads get a chance.
-pub const LONGEST_BURST: u64 = 1 << 19;
+const LONGEST_BURST: u64 = 1 << 19;
+/// The same where there are other threads, for which this one may be spinning.
+pub const SHARED_BURST: u64 = 1 << 14;
 /// The length of the instructions that make system calls.
 const CALL_LENGTH: u64 = 2;
 
@@ -84,7 +86,7 @@ impl Tracer<'_> {
         match self.interpret(thread, &mut registers, company)? {
             (Halt::OutOfFocus, _) => self.set_free(thread, &registers),
             (Halt::At(op), _) if op.enters_kernel() => {
-                thread.restore_mask()?;
+                thread.undo_stepping()?;
                 thread.flight = Flight::Enter(op);
                 Ok(follow::resume(thread.task.tid, 0, true)?)
             }
@@ -108,6 +110,7 @@ impl Tracer<'_> {
         company: Company,
     ) -> Result<(Halt, Option<bool>)> {
         let tracee = thread.tracee();
+        let budget = if self.has_other_threads() { SHARED_BURST } else { LONGEST_BURST };
         let Space { maps, is_current, code, sites, needs_processor } =
             &mut *thread.space.borrow_mut();
         let mut start = *registers;
@@ -121,7 +124,7 @@ impl Tracer<'_> {
         let (stream, now) = self.output.stream(thread.task);
         let filter = self.filter.as_ref().map(|_| (&mut thread.focus, &*sites));
         let mut burst = Burst { code, stream, filter, now: *now, traced: 0 };
-        let halt = burst.run(&mut cpu, if may_interpret { LONGEST_BURST } else { 0 });
+        let halt = burst.run(&mut cpu, if may_interpret { budget } else { 0 });
         self.totals.instructions += burst.traced;
         *now = burst.now;
         *is_current &= !cpu.memory.has_missed;
@@ -142,13 +145,13 @@ impl Tracer<'_> {
 
     fn set_free(&mut self, thread: &mut Thread, registers: &Registers) -> Result<()> {
         let tracee = thread.tracee();
-        thread.restore_mask()?;
+        thread.undo_stepping()?;
         if !thread.is_lost {
             let armed = thread.focus.arm(tracee, &thread.space.borrow().sites, registers.rsp);
             armed.context("cannot set a breakpoint for --filter\n  a debugger or a watch may hold the debug registers; without --filter none is needed")?;
         }
         thread.flight = Flight::Free;
-        Ok(follow::resume(tracee.0, 0, false)?)
+        Ok(follow::resume(tracee.0, 0, thread.shows_calls())?)
     }
 }
 

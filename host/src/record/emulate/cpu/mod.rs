@@ -1,6 +1,6 @@
 //! Runs common 64-bit instructions inside ptdec, on a stopped thread's registers and memory.
 //!
-//! A ptrace stop costs as much as a thousand instructions run here. Whatever is rare, may fault
+//! A ptrace stop costs as much as hundreds of instructions run here. Whatever is rare, may fault
 //! or depends on the processor is declined: the function gives None, having changed nothing, and
 //! the thread itself is stepped over the instruction.
 
@@ -14,6 +14,7 @@ mod vector_state;
 
 use std::io;
 
+pub use flags::TRAP as TRAP_FLAG;
 use iced_x86::Mnemonic;
 pub use op::Op;
 use op::{FS_BASE, GS_BASE, Operand, Place, Unit};

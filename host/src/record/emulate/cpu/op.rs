@@ -105,6 +105,12 @@ impl Op {
         })
     }
 
+    /// Whether it can set the trap flag.
+    pub fn loads_flags(&self) -> bool {
+        use Mnemonic::{Iret, Iretd, Iretq, Popf, Popfd, Popfq};
+        matches!(self.mnemonic, Popf | Popfd | Popfq | Iret | Iretd | Iretq)
+    }
+
     /// Whether it is a system call or a software interrupt.
     pub fn enters_kernel(&self) -> bool {
         matches!(self.class, Class::Syscall | Class::Interrupt)
