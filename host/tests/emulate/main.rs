@@ -1,0 +1,13 @@
+//! `record --emulate`: the program runs as it would, and the trace says what it did.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../image/workshop.rs"]
+mod workshop;
+
+mod endings;
+mod exactness;
+mod filters;
+mod processes;
+mod support;

@@ -1,0 +1,75 @@
+//! Threads, signals, children and libraries. Each scene checks its own behaviour too.
+
+use crate::common::run;
+use crate::support::{BTS, PT, Stage, figure};
+
+const BOTH: bool = true;
+const PT_ONLY: bool = false;
+
+/// Records a scene, whose whole trace must decode and hold so many calls to `mark`.
+fn play(with_bts: bool, scene: &str, marks: usize) -> Option<Stage> {
+    let stage = Stage::with_life()?;
+    if with_bts {
+        stage.record(&format!("{BTS} -- ./life {scene}"));
+        assert_eq!(stage.calls("mark", &stage.ours()), marks, "with BTS");
+    }
+    let ran = stage.record(&format!("{PT} -- ./life {scene}"));
+    let trace = stage.agreed();
+    assert_eq!((stage.calls("mark", &trace), trace.len()), (marks, figure(&ran, "instructions")));
+    Some(stage)
+}
+
+#[test]
+fn threads_take_turns() {
+    play(BOTH, "threads", 1000);
+}
+
+#[test]
+fn signals_reach_their_handlers() {
+    play(BOTH, "handlers", 9);
+}
+
+#[test]
+fn forks_stops_and_execs_are_followed() {
+    play(BOTH, "children", 121);
+}
+
+#[test]
+fn libraries_and_the_vdso_are_decoded() {
+    let Some(stage) = play(PT_ONLY, "libraries", 23) else { return };
+    let files = stage.ptdec("script --itrace=b -F ip,dso").exits(0).stdout;
+    assert!(["first.so", "second.so", "[vdso]"].iter().all(|name| files.contains(name)));
+}
+
+#[test]
+fn rewritten_code_shared_memory_and_a_growing_stack_work() {
+    let Some(stage) = Stage::with_life() else { return };
+    stage.record(&format!("{PT} -- ./life memory"));
+}
+
+#[test]
+fn the_exit_code_is_the_commands() {
+    let Some(stage) = Stage::new() else { return };
+    run(&mut stage.recorder(&format!("{PT} -- sh -c exit~7"))).exits(7);
+    run(&mut stage.recorder(&format!("{PT} -- sh -c kill~-TRAP~$$"))).exits(128 + libc::SIGTRAP);
+    assert!(!stage.ours().is_empty());
+}
+
+#[test]
+fn what_cannot_be_emulated_is_refused() {
+    let Some(stage) = Stage::new() else { return };
+    for words in [
+        "-e intel_pt//u -a -- true",
+        "-e intel_pt//k -- true",
+        "-e intel_pt/branch=0/u -- true",
+        "-e cpu-clock -- true",
+        "-e intel_pt//u -S -- true",
+        "-e intel_pt//u --filter start~main -- true",
+        "-e intel_pt//u --filter a,b,c -- true",
+    ] {
+        let ran = run(&mut stage.recorder(words)).exits(2);
+        assert!(ran.stderr.contains("--emulate"), "{words}: {}", ran.stderr);
+    }
+    run(&mut stage.recorder(&format!("{PT} -- ./none"))).exits(1);
+    assert_eq!(std::fs::read_dir(stage.0.path("")).unwrap().count(), 0);
+}

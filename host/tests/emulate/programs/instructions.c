@@ -1,0 +1,120 @@
+/* instructions ROUNDS: runs each instruction that the emulator interprets on many operands, and
+   prints a hash of the registers, the memory and the flags that the manuals define. */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { C = 1, P = 4, A = 16, Z = 64, S = 128, O = 2048, ALL = C | P | A | Z | S | O, LOGIC = ALL & ~A };
+
+static const uint64_t edges[] = {
+	0, 1, 2, 7, 31, 32, 63, 64, 0x7f, 0x80, 0xff, 0x7fff, 0x8000, 0xffff, 0x7fffffff, 0x80000000, 0xffffffff,
+	INT64_MAX, INT64_MIN, -1, -2, 0x3ff0000000000000, 0x4008000000000000, 0xc1e0000000000000, 0x41e0000000000000,
+	0x43e0000000000000, 0x0010000000000000, 0x7fe0000000000000, 0x7ff0000000000000, 0x3fb999999999999a,
+};
+static int scale;
+static uint64_t seed = 1, hash;
+/* The operand straddles two pages when it is addressed from 28 on. */
+static _Alignas(4096) uint64_t pages[1024];
+static uint64_t *const memory = pages + 508;
+static uint64_t vectors[12];
+
+static uint64_t pick(void)
+{
+	seed = seed * 6364136223846793005 + 1442695040888963407;
+	return seed >> 62 ? edges[(seed >> 32) % (sizeof edges / 8)] : seed * 0x9e3779b97f4a7c15;
+}
+
+static void mix(uint64_t value) { hash = (hash ^ value) * 0x100000001b3, hash ^= hash >> 29; }
+static void fill(uint64_t *words, int count) { while (count--) words[count] = pick(); }
+static void mix_all(uint64_t *words, int count) { while (count--) mix(words[count]); }
+
+/* RAX, RBX, RCX, RDX and the flags start at random; RSI and RDI point to memory. */
+#define RUN(defined, rounds, count, before, text, after) do { \
+	for (int round = 0; round < rounds; round++) { \
+		uint64_t a = pick(), b = pick(), c = pick(), d = pick(), *si = memory, *di = memory, flags[4]; \
+		uint64_t x = pick(), y = pick(); \
+		fill(memory, 8), fill(vectors, count); \
+		__asm__ volatile(before "cmp %[x], %[y]\n" text "\n" after \
+			"seto 8(%[f]); xchg %%rax, (%[f]); lahf; xchg %%rax, (%[f])" \
+			: "+a"(a), "+b"(b), "+c"(c), "+d"(d), "+S"(si), "+D"(di) \
+			: [x] "r"(x), [y] "r"(y), [f] "r"(flags), [v] "r"(vectors) : "memory", "cc", "xmm0", "xmm1", "xmm2"); \
+		mix(a), mix(b), mix(c), mix(d), mix(si - memory), mix(di - memory), mix_all(memory, 8), mix_all(vectors, count); \
+		mix(((flags[0] >> 8 & 0xff) | (flags[1] & 1) << 11) & (defined)); \
+	} \
+	printf("%016lx %s\n", hash, text), hash = 0; \
+} while (0);
+#define T(defined, text) RUN(defined, 2 * scale, 0, "", text, "")
+/* YMM0 to YMM2 start at random too. */
+#define V(text) RUN(ALL, scale, 12, "vmovdqu (%[v]), %%ymm0; vmovdqu 32(%[v]), %%ymm1; vmovdqu 64(%[v]), %%ymm2;", text, \
+	"vmovdqu %%ymm0, (%[v]); vmovdqu %%ymm1, 32(%[v]); vmovdqu %%ymm2, 64(%[v]);")
+
+#define WIDE(f, op) T(f, op " %%rbx, %%rax") T(f, op " %%ebx, %%eax") T(f, op " %%bx, %%ax") T(f, op " 28(%%rsi), %%rax")
+#define TO_MEMORY(f, op) T(f, op " %%rbx, 28(%%rsi)") T(f, op " %%ebx, (%%rsi)") T(f, op " %%bx, 31(%%rsi)") T(f, op " %%bh, 3(%%rsi)")
+#define BINARY(f, op) WIDE(f, op) TO_MEMORY(f, op) T(f, op " %%bl, %%ah") T(f, op " $-3, %%eax") T(f, op "q $-300, (%%rsi)") T(f, op " $200, %%al")
+#define UNARY(f, op) T(f, op " %%rbx") T(f, op " %%ebx") T(f, op " %%bx") T(f, op " %%bh") T(f, op " %%al")
+#define SHIFT(f, op) T(f, op "q $9, 28(%%rsi)") UNARY(f | O, op " $1,") UNARY(f, op " $7,") T(f, op " %%cl, %%rax") T(f, op " %%cl, %%eax") T(f & ~C, op " %%cl, %%al")
+#define BIT(op) T(C | Z, op " %%rbx, %%rax") T(C | Z, op " %%ebx, %%eax") T(C | Z, op "l $37, (%%rsi)")
+#define CONDITION(cc) T(ALL, "set" cc " %%dl; cmov" cc " %%ebx, %%eax; j" cc " 1f; not %%rcx; 1:")
+#define THREE(f, op) T(f, op " %%rcx, %%rbx, %%rax") T(f, op " %%ecx, %%ebx, %%eax")
+#define TWO(f, op) T(f, op " %%rbx, %%rax") T(f, op " %%ebx, %%eax")
+#define STRING(op) T(ALL, "and $3, %%ecx; and $15, %%ebx; add %%rbx, %%rdi; " op "; cmp %%rbx, %%rcx; lea 9(%%rsi), %%rsi")
+#define SSE(op) V(op " %%xmm1, %%xmm0") V(op " (%%rsi), %%xmm0")
+#define AVX(op) SSE(op) V("v" op " %%xmm2, %%xmm1, %%xmm0") V("v" op " 3(%%rsi), %%ymm1, %%ymm0")
+#define MOVE(op) SSE(op) V(op " %%xmm0, (%%rsi)")
+#define WIDE_MOVE(op) MOVE(op) MOVE("v" op) V("v" op " (%%rsi), %%ymm0") V("v" op " %%ymm0, (%%rsi)")
+#define HALF(op) V(op " 28(%%rsi), %%xmm0") V(op " %%xmm0, 28(%%rsi)")
+/* The exception flags count too. */
+#define DOUBLE(text) V("movl $0x1fa0, 56(%%rsi); ldmxcsr 56(%%rsi); " text "; stmxcsr 56(%%rsi)")
+
+static void integers(void)
+{
+	BINARY(ALL, "add") BINARY(ALL, "adc") BINARY(ALL, "sub") BINARY(ALL, "sbb") BINARY(ALL, "cmp") BINARY(ALL, "mov")
+	BINARY(LOGIC, "and") BINARY(LOGIC, "or") BINARY(LOGIC, "xor") BINARY(LOGIC, "test")
+	UNARY(ALL, "inc") UNARY(ALL, "dec") UNARY(ALL, "neg") UNARY(ALL, "not") UNARY(C | O, "mul") UNARY(C | O, "imul") T(ALL, "incq 28(%%rsi); negl (%%rsi)")
+	WIDE(C | O, "imul") TWO(C | O, "imul $-70000,") WIDE(ALL, "xchg") TO_MEMORY(ALL, "xchg") TO_MEMORY(ALL, "xadd")
+	TO_MEMORY(ALL, "cmpxchg") T(ALL, "mov %%eax, (%%rsi); lock cmpxchg %%ebx, (%%rsi)") T(ALL, "lock subl $1, (%%rsi)")
+	T(0, "or $1, %%rbx; shr %%rdx; and %%rbx, %%rdx; and $-2, %%rdx; div %%rbx") T(0, "or $1, %%ebx; xor %%edx, %%edx; div %%ebx")
+	T(0, "or $2, %%rbx; and $-2, %%rbx; cqo; idiv %%rbx") T(0, "or $2, %%ebx; and $-2, %%ebx; cdq; idiv %%ebx")
+	T(ALL, "movzbl %%bh, %%eax; movzwq (%%rsi), %%rcx") T(ALL, "movsbw %%bl, %%ax; movswl %%bx, %%ecx; movslq 30(%%rsi), %%rdx")
+	T(ALL, "lea -9(%%rbx,%%rcx,4), %%rax; lea 5(,%%rcx,8), %%edx") T(ALL, "lea -9(%%ebx,%%ecx), %%rax") T(ALL, "cltq") T(ALL, "cwtl")
+	T(ALL, "push %%rbx; push $-5; pushq (%%rsi); pop %%rax; pop %%rcx; pop %%rdx") T(ALL, "push %%rbp; mov %%rsp, %%rbp; push %%rax; leave")
+	T(ALL, "pushw %%bx; popw %%ax") T(ALL, "pushf; mov (%%rsp), %%rax; popf") T(ALL, "push %%rax; call 1f; jmp 2f; 1: ret $8; 2:")
+	T(ALL, "movabs $0x8877665544332211, %%rax") T(ALL, "mov %%fs:0, %%rax; sub %%fs:16, %%rax") T(ALL, "and $3, %%ecx; jrcxz 2f; 1: loop 1b; 2: add %%eax, %%ebx")
+	CONDITION("o") CONDITION("no") CONDITION("b") CONDITION("ae") CONDITION("e") CONDITION("ne") CONDITION("be") CONDITION("a")
+	CONDITION("s") CONDITION("ns") CONDITION("p") CONDITION("np") CONDITION("l") CONDITION("ge") CONDITION("le") CONDITION("g")
+	STRING("rep movsb") STRING("rep movsq") STRING("movsl") STRING("rep stosw") STRING("rep stosq") STRING("stosb") STRING("std; rep movsb; cld")
+}
+
+static void bits(void)
+{
+	SHIFT(LOGIC & ~O, "shl") SHIFT(LOGIC & ~O, "shr") SHIFT(LOGIC & ~O, "sar") SHIFT(ALL & ~O, "rol") SHIFT(ALL & ~O, "ror")
+	BIT("bt") BIT("bts") BIT("btr") BIT("btc") T(ALL, "bswap %%eax; bswap %%rbx") T(ALL, "movbe (%%rsi), %%ax; movbe %%rbx, 8(%%rsi)")
+	WIDE(Z, "bsf") WIDE(Z, "bsr") WIDE(C | Z, "tzcnt") WIDE(C | Z, "lzcnt") WIDE(ALL, "popcnt") TWO(ALL, "rorx $13,")
+	TWO(LOGIC & ~P, "blsr") TWO(LOGIC & ~P, "blsi") TWO(LOGIC & ~P, "blsmsk") THREE(LOGIC & ~P, "andn") THREE(LOGIC & ~P, "bzhi")
+	THREE(ALL, "shlx") THREE(ALL, "shrx") THREE(ALL, "sarx")
+}
+
+static void vector_lanes(void)
+{
+	AVX("pxor") AVX("xorps") AVX("xorpd") AVX("por") SSE("orps") SSE("orpd") AVX("pand") SSE("andps") SSE("andpd") AVX("pandn")
+	SSE("andnps") SSE("andnpd") AVX("pcmpeqb") AVX("pcmpeqd") AVX("pcmpgtb") AVX("pminub") AVX("pminud") AVX("pmaxub")
+	AVX("paddb") AVX("paddd") AVX("paddq") AVX("psubb") AVX("psubd") AVX("psubq") AVX("pshufb") AVX("punpckldq") AVX("punpcklqdq")
+	SSE("punpcklbw") SSE("punpcklwd") SSE("punpckhqdq") SSE("unpcklpd") SSE("unpckhpd") SSE("shufpd $1,") SSE("shufpd $2,")
+	SSE("pshufd $0x9c,") V("vpshufd $0x27, %%ymm1, %%ymm0") SSE("pshuflw $0x9c,") V("movlhps %%xmm1, %%xmm0") V("movhlps %%xmm1, %%xmm0")
+	WIDE_MOVE("movdqa") WIDE_MOVE("movdqu") WIDE_MOVE("movaps") WIDE_MOVE("movups") MOVE("movapd") MOVE("movupd")
+	MOVE("movq") MOVE("vmovq") MOVE("movsd") MOVE("movss") HALF("movd") HALF("movhps") HALF("movhpd") HALF("movlps") HALF("movlpd")
+	V("movd %%eax, %%xmm0; vmovq %%rbx, %%xmm1; vmovd %%xmm2, %%ecx; movq %%xmm2, %%rdx") V("vzeroupper")
+	V("movntdq %%xmm0, (%%rsi); vmovntdq %%ymm1, 32(%%rsi)") V("pmovmskb %%xmm0, %%eax; vpmovmskb %%ymm1, %%ebx")
+	V("vpbroadcastb %%xmm1, %%ymm0; vpbroadcastd (%%rsi), %%xmm2")
+	DOUBLE("addsd %%xmm1, %%xmm0") DOUBLE("subsd (%%rsi), %%xmm0") DOUBLE("mulsd %%xmm1, %%xmm0") DOUBLE("divsd %%xmm1, %%xmm0")
+	DOUBLE("cvtsi2sd %%eax, %%xmm0; cvtsi2sd %%rbx, %%xmm1") DOUBLE("cvttsd2si %%xmm0, %%eax") DOUBLE("cvttsd2si (%%rsi), %%rax")
+	DOUBLE("comisd %%xmm1, %%xmm0") DOUBLE("ucomisd (%%rsi), %%xmm0")
+}
+
+int main(int count, char **words)
+{
+	scale = atoi(words[1]);
+	integers();
+	bits();
+	vector_lanes();
+}
