@@ -7,6 +7,7 @@ use object::{
 use rustc_hash::FxHashMap;
 
 use super::Elf;
+use super::elf::clip;
 use super::symbols::{Binding, Entry, SymbolKind};
 
 /// A word that the loader fills with the address of something named.
@@ -57,30 +58,32 @@ pub fn imports(file: &Elf, symbols: &[Entry]) -> Vec<Import> {
 }
 
 /// The words of the global offset table that hold an address in this same file, with that address.
+/// For a thread-local variable of this file, a word holds its offset.
 pub fn own_addresses(file: &Elf) -> FxHashMap<u64, u64> {
     let table = file.section_range(".got").unwrap_or_default();
-    let words =
-        super::elf::clip(file.bytes_at(table.start), 0, table.end - table.start).as_chunks().0;
-    let stored = words
-        .iter()
-        .zip(table.clone().step_by(8))
-        .map(|(word, slot)| (slot, u64::from_le_bytes(*word)));
+    let words = clip(file.bytes_at(table.start), 0, table.end - table.start).as_chunks().0;
+    let stored = table.clone().step_by(8).zip(words.iter().map(|word| u64::from_le_bytes(*word)));
+    let mut slots: FxHashMap<_, _> = stored.filter(|&(_, address)| address != 0).collect();
+    let symbols = file.file.dynamic_symbol_table();
     let relocations = file.file.dynamic_relocations().into_iter().flatten();
-    let relocated =
-        relocations.filter(|(slot, _)| table.contains(slot)).map(|(slot, relocation)| {
-            let symbols = file.file.dynamic_symbol_table();
-            let base = match relocation.target() {
-                RelocationTarget::Symbol(index) => {
-                    symbols.and_then(|all| all.symbol_by_index(index).ok())
-                }
-                _ => None,
-            };
-            (
-                slot,
-                base.map_or(0, |symbol| symbol.address()).wrapping_add_signed(relocation.addend()),
-            )
-        });
-    stored.chain(relocated).filter(|&(_, address)| address != 0).collect()
+    for (slot, relocation) in relocations.filter(|(slot, _)| table.contains(slot)) {
+        let base = match relocation.target() {
+            RelocationTarget::Symbol(index) => {
+                let symbol = symbols.as_ref().and_then(|all| all.symbol_by_index(index).ok());
+                symbol.filter(|symbol| !symbol.is_undefined()).map(|symbol| symbol.address())
+            }
+            _ => Some(0),
+        };
+        let counts_from_end =
+            relocation.flags() == RelocationFlags::Elf { r_type: elf::R_X86_64_TPOFF64 };
+        let block = file.thread_local_size().filter(|_| counts_from_end).unwrap_or(0);
+        match base {
+            Some(base) => slots
+                .insert(slot, base.wrapping_add_signed(relocation.addend()).wrapping_sub(block)),
+            None => slots.remove(&slot),
+        };
+    }
+    slots
 }
 
 /// A symbol for each stub.

@@ -33,6 +33,13 @@ pub enum SymbolKind {
     ThreadLocal,
 }
 
+impl SymbolKind {
+    /// Whether it is a variable.
+    pub fn is_data(self) -> bool {
+        matches!(self, Self::Data | Self::ThreadLocal)
+    }
+}
+
 /// One line of a symbol table, as the file gives it.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
@@ -99,6 +106,7 @@ struct Group {
 #[derive(Debug, Default)]
 pub struct SymbolTable {
     entries: Vec<Entry>,
+    thread_locals: Vec<Entry>,
     starts: Vec<u64>,
     groups: Vec<Group>,
 }
@@ -106,7 +114,8 @@ pub struct SymbolTable {
 impl SymbolTable {
     /// `entries` come in the file's order, which breaks ties among aliases.
     pub fn new(mut entries: Vec<Entry>) -> Self {
-        entries.retain(|entry| entry.kind != SymbolKind::ThreadLocal);
+        let thread_locals =
+            entries.extract_if(.., |entry| entry.kind == SymbolKind::ThreadLocal).collect();
         entries.sort_by_key(|entry| entry.start);
         let mut table = Self::default();
         let mut first = 0;
@@ -118,7 +127,7 @@ impl SymbolTable {
             table.push(start, start.saturating_add(size.unwrap_or(0)), first as u32..past as u32);
             first = past;
         }
-        Self { entries, ..table }
+        Self { entries, thread_locals, ..table }
     }
 
     fn push(&mut self, start: u64, end: u64, entries: Range<u32>) {
@@ -163,6 +172,11 @@ impl SymbolTable {
     /// Every entry, aliases included, by address.
     pub fn entries(&self) -> &[Entry] {
         &self.entries
+    }
+
+    /// The thread-local variables, which have no address.
+    pub fn thread_locals(&self) -> &[Entry] {
+        &self.thread_locals
     }
 
     /// Whether there are no symbols.

@@ -1,0 +1,311 @@
+//! What DWARF says of a function's registers and stack, instruction by instruction.
+
+use std::ops::Range;
+
+use gimli::{AttributeValue, Expression, Operation, constants::*};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::code::Code;
+use super::value::View;
+use crate::image::dwarf::{DEEPEST, Die, Slice};
+use crate::image::{Binary, Rule};
+use crate::types::graph::LARGEST;
+use crate::types::touch::Probe;
+use crate::types::{TypeId, Types};
+
+pub const RSP: usize = 4;
+
+/// The processor's number for each of DWARF's.
+fn register(dwarf: u16) -> Option<usize> {
+    [0, 2, 1, 3, 6, 7, 5, 4, 8, 9, 10, 11, 12, 13, 14, 15].get(usize::from(dwarf)).copied()
+}
+
+/// What a place on the stack counts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Anchor {
+    Frame,
+    Register(usize),
+}
+
+/// A variable, or a piece of one, that lies in memory.
+#[derive(Clone, Debug)]
+pub struct Local {
+    pub instructions: Range<usize>,
+    pub anchor: Anchor,
+    pub offset: i64,
+    pub size: u64,
+    pub ty: TypeId,
+    pub form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Whole,
+    /// The part from this offset on, which the compiler has split off.
+    Piece(i64),
+    /// Only its address lies there.
+    Address,
+}
+
+/// A register that points into a value of some type.
+#[derive(Clone, Copy, Debug)]
+pub struct Pointer {
+    pub register: usize,
+    pub view: View,
+    /// Whether DWARF only gave it as the base of a variable's address, as it does the frame pointer.
+    pub is_base: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Facts {
+    /// For each instruction, with those of inner scopes last.
+    pub pointers: Vec<Vec<Pointer>>,
+    /// For each instruction: a register, and how far below the frame's top it points.
+    pub frames: Vec<Option<(usize, i64)>>,
+    pub locals: Vec<Local>,
+    /// The types that are known to lie in runs.
+    pub arrays: FxHashSet<TypeId>,
+    frame_base: Option<(Anchor, i64)>,
+}
+
+/// Where one piece of a variable is.
+#[derive(Clone, Copy, Debug)]
+enum Place {
+    /// Its value is the register's, plus a constant.
+    Value(usize, i64),
+    Memory(Anchor, i64),
+    /// Its address is in memory.
+    Indirect(Anchor, i64),
+}
+
+impl Facts {
+    pub fn read<'a>(
+        function: Die<'a>,
+        code: &Code,
+        binary: &Binary,
+        types: &mut Types<'a>,
+    ) -> Self {
+        let count = code.instructions.len();
+        let mut facts = Self {
+            pointers: vec![Vec::new(); count],
+            frames: vec![None; count],
+            ..Self::default()
+        };
+        let ranges = function.ranges();
+        for row in ranges.iter().flat_map(|range| binary.frame_rows(range.start)) {
+            if let Rule::Register(number, offset) = row.frame_address {
+                facts.frames[code.within(&row.addresses)].fill(register(number).zip(Some(offset)));
+            }
+        }
+        if let Some(AttributeValue::Exprloc(expression)) = function.value(DW_AT_frame_base) {
+            facts.frame_base = match facts.pieces(function, expression)[..] {
+                [(Place::Value(number, offset), ..)] => Some((Anchor::Register(number), offset)),
+                [(Place::Memory(anchor, offset), ..)] => Some((anchor, offset)),
+                _ => None,
+            };
+        }
+        facts.read_scope(function, &ranges, code, types, 0);
+        facts
+    }
+
+    fn read_scope<'a>(
+        &mut self,
+        scope: Die<'a>,
+        ranges: &[Range<u64>],
+        code: &Code,
+        types: &mut Types<'a>,
+        depth: usize,
+    ) {
+        for child in scope.children() {
+            match child.tag() {
+                gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter => {
+                    for (addresses, expression) in locations(child, ranges) {
+                        self.read_location(child, expression, code.within(&addresses), types);
+                    }
+                }
+                gimli::DW_TAG_lexical_block
+                | gimli::DW_TAG_inlined_subroutine
+                | gimli::DW_TAG_GNU_formal_parameter_pack
+                    if depth < DEEPEST =>
+                {
+                    let own = child.has_code().then(|| child.ranges());
+                    self.read_scope(
+                        child,
+                        own.as_deref().unwrap_or(ranges),
+                        code,
+                        types,
+                        depth + 1,
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn read_location<'a>(
+        &mut self,
+        variable: Die<'a>,
+        expression: Expression<Slice>,
+        instructions: Range<usize>,
+        types: &mut Types<'a>,
+    ) {
+        for (place, start, size) in self.pieces(variable, expression) {
+            let ty = types.type_of_variable(variable);
+            let mut local = |anchor, offset, size, form| {
+                self.locals.push(Local {
+                    instructions: instructions.clone(),
+                    anchor,
+                    offset,
+                    size,
+                    ty,
+                    form,
+                });
+            };
+            let pointer = match (place, size) {
+                (Place::Value(register, offset), _) => {
+                    let leaves = types.touch(ty, Probe::word(start), false);
+                    let Some((target, is_array)) = types.pointee(&leaves) else { continue };
+                    self.arrays.extend(is_array.then_some(target));
+                    Pointer {
+                        register,
+                        view: View::new(target, offset.wrapping_neg()),
+                        is_base: false,
+                    }
+                }
+                (Place::Memory(anchor, offset), None) => {
+                    local(anchor, offset, types.size(ty), Form::Whole);
+                    let (Anchor::Register(register), Some(_)) =
+                        (anchor, types.record(types.element(ty)))
+                    else {
+                        continue;
+                    };
+                    Pointer { register, view: View::new(ty, offset.wrapping_neg()), is_base: true }
+                }
+                (Place::Memory(anchor, offset), Some(size)) => {
+                    local(anchor, offset, size, Form::Piece(start));
+                    continue;
+                }
+                (Place::Indirect(anchor, offset), _) => {
+                    size.is_none().then(|| local(anchor, offset, 8, Form::Address));
+                    continue;
+                }
+            };
+            for known in
+                self.pointers[instructions.clone()].iter_mut().filter(|_| pointer.register != RSP)
+            {
+                known.retain(|old| {
+                    (old.register, old.view.ty) != (pointer.register, pointer.view.ty)
+                });
+                known.push(pointer);
+            }
+        }
+    }
+
+    /// Each piece that is in a simple place, with its offset in the variable, and its size unless
+    /// it is the whole.
+    fn pieces(
+        &self,
+        variable: Die<'_>,
+        expression: Expression<Slice>,
+    ) -> Vec<(Place, i64, Option<u64>)> {
+        let mut operations = expression.operations(variable.unit().reader().encoding());
+        let (mut pieces, mut pending, mut start) = (Vec::new(), Vec::new(), 0i64);
+        while let Ok(Some(operation)) = operations.next() {
+            if let Operation::Piece { size_in_bits, .. } = operation {
+                let size_in_bits = size_in_bits.min(LARGEST);
+                pieces.extend(
+                    self.place(&pending).map(|place| (place, start / 8, Some(size_in_bits / 8))),
+                );
+                start = start.saturating_add(size_in_bits as i64);
+                pending.clear();
+            } else {
+                pending.push(operation);
+            }
+        }
+        pieces.extend(self.place(&pending).map(|place| (place, 0, None)));
+        pieces
+    }
+
+    fn place(&self, operations: &[Operation<Slice>]) -> Option<Place> {
+        let (first, mut rest) = operations.split_first()?;
+        let (anchor, mut offset) = match *first {
+            Operation::Register { register: number } => {
+                return Some(Place::Value(register(number.0)?, 0));
+            }
+            Operation::RegisterOffset { register: number, offset, .. } => {
+                (Anchor::Register(register(number.0)?), offset)
+            }
+            Operation::FrameOffset { offset } => {
+                self.frame_base.map(|(anchor, base)| (anchor, base.wrapping_add(offset)))?
+            }
+            Operation::CallFrameCFA => (Anchor::Frame, 0),
+            _ => return None,
+        };
+        loop {
+            let constant;
+            (constant, rest) = match (rest, anchor) {
+                ([], _) => return Some(Place::Memory(anchor, offset)),
+                ([Operation::StackValue], Anchor::Register(number)) => {
+                    return Some(Place::Value(number, offset));
+                }
+                ([Operation::Deref { size: 8, .. }], _) => {
+                    return Some(Place::Indirect(anchor, offset));
+                }
+                ([Operation::PlusConstant { value }, rest @ ..], _) => (*value as i64, rest),
+                ([Operation::UnsignedConstant { value }, Operation::Minus, rest @ ..], _) => {
+                    ((*value as i64).wrapping_neg(), rest)
+                }
+                _ => return None,
+            };
+            offset = offset.wrapping_add(constant);
+        }
+    }
+}
+
+/// Where `variable` is over each range of addresses. One location holds for its whole `scope`.
+fn locations(variable: Die<'_>, scope: &[Range<u64>]) -> Vec<(Range<u64>, Expression<Slice>)> {
+    let mut found = Vec::new();
+    match variable.value(DW_AT_location) {
+        None => {}
+        Some(AttributeValue::Exprloc(expression)) => {
+            found.extend(scope.iter().map(|range| (range.clone(), expression)))
+        }
+        Some(list) => {
+            let info = variable.info();
+            let Some(Some(mut list)) = info.checked(variable.unit().reader().attr_locations(list))
+            else {
+                return found;
+            };
+            while let Some(Some(entry)) = info.checked(list.next()) {
+                found.push((entry.range.begin..entry.range.end, entry.data));
+            }
+        }
+    }
+    found
+}
+
+/// The declaration of what each call in `function` calls, by return address.
+pub fn callees(function: Die<'_>) -> FxHashMap<u64, Die<'_>> {
+    let mut callees = FxHashMap::default();
+    let mut scopes = vec![(function, 0)];
+    while let Some((scope, depth)) = scopes.pop() {
+        for child in scope.children() {
+            let (address, callee) = match child.tag() {
+                gimli::DW_TAG_call_site => (DW_AT_call_return_pc, DW_AT_call_origin),
+                gimli::DW_TAG_GNU_call_site => (DW_AT_low_pc, DW_AT_abstract_origin),
+                gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine
+                    if depth < DEEPEST =>
+                {
+                    scopes.push((child, depth + 1));
+                    continue;
+                }
+                _ => continue,
+            };
+            let address = child
+                .value(address)
+                .and_then(|value| child.unit().reader().attr_address(value).ok()?);
+            callees.extend(address.zip(child.reference(callee)));
+        }
+    }
+    callees
+}

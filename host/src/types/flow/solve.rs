@@ -1,0 +1,229 @@
+//! Follows types through one function until nothing changes.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+use super::code::Code;
+use super::facts::{self, Facts, RSP};
+use super::machine::State;
+use super::program::{Callee, Program};
+use super::value::{Origin, Region, Term, Value, View};
+use super::{Attribution, Reason};
+use crate::image::dwarf::{Die, Unit};
+
+/// A solution takes about three visits to each block. One that has not settled after this many is
+/// not used.
+const MOST_VISITS: usize = 60;
+
+/// The analysis of one function.
+pub struct Solver<'p, 'a> {
+    pub program: &'p mut Program<'a>,
+    pub unit: &'a Unit,
+    pub code: &'p Code,
+    pub facts: Facts,
+    /// By return address.
+    pub callees: FxHashMap<u64, Callee<'a>>,
+    /// The types that later code gives to values that arose without one.
+    hints: FxHashMap<Origin, Vec<View>>,
+    lessons: Option<FxHashMap<Origin, Vec<View>>>,
+}
+
+/// What each instruction of `function` touches, by address.
+pub fn solve<'a>(program: &mut Program<'a>, function: Die<'a>) -> FxHashMap<u64, Attribution> {
+    let ranges = function.ranges();
+    let declared = facts::callees(function);
+    let mut callees = FxHashMap::default();
+    let code = Code::new(program.binary.elf(), &ranges, |call| {
+        let callee = program.callee(call, declared.get(&call.next_ip()).copied());
+        callees.entry(call.next_ip()).or_insert(callee).never_returns()
+    });
+    let Some(entry) = ranges.first().and_then(|range| code.index(range.start)) else {
+        return FxHashMap::default();
+    };
+    let facts = Facts::read(function, &code, program.binary, &mut program.types);
+    let (unit, hints) = (function.unit(), FxHashMap::default());
+    let mut solver = Solver {
+        program,
+        unit,
+        code: &code,
+        facts,
+        callees,
+        hints,
+        lessons: Some(FxHashMap::default()),
+    };
+    let entry = code.block_of(entry);
+    let first = solver.attribute_all(entry);
+    solver.hints = solver.lessons.take().unwrap_or_default();
+    let is_open = |attribution: &Attribution| matches!(attribution, Attribution::Other(reason) if reason.is_failure());
+    if solver.hints.is_empty() || !first.values().any(is_open) {
+        first
+    } else {
+        solver.attribute_all(entry)
+    }
+}
+
+impl Solver<'_, '_> {
+    fn attribute_all(&mut self, entry: usize) -> FxHashMap<u64, Attribution> {
+        let lessons = self.lessons.take();
+        let states = self.settle(entry);
+        self.lessons = lessons;
+        let mut found = FxHashMap::default();
+        for (block, state) in states.into_iter().enumerate() {
+            self.run_block(block, state.unwrap_or_else(State::unknown), |solver, index, state| {
+                let decoded = &solver.code.instructions[index];
+                let attribution = match decoded.access {
+                    Some(_) => solver.attribute(index, state),
+                    None => Attribution::Other(Reason::without_operand(
+                        &decoded.instruction,
+                        decoded.uses_stack,
+                    )),
+                };
+                found.insert(decoded.instruction.ip(), attribution);
+            });
+        }
+        found
+    }
+
+    /// The state at the start of each block.
+    fn settle(&mut self, entry: usize) -> Vec<Option<State>> {
+        let code = self.code;
+        let mut states = vec![None; code.blocks.len()];
+        let orphans = code.orphans(entry);
+        // The state after any jump through a table, which each orphan is taken to be a case of.
+        let mut dispatch: Option<State> = None;
+        let mut first = State::unknown();
+        first.registers[RSP] = Value::at(Region::Stack, -8);
+        states[entry] = Some(first);
+        let (mut pending, mut cursor) = (BTreeSet::from([entry]), 0);
+        let mut has_dispatched = true;
+        for _ in 0..MOST_VISITS * code.blocks.len() {
+            // Sweeping in address order lets a block hear from most of its predecessors first.
+            let Some(block) = pending.range(cursor..).next().or(pending.first()).copied() else {
+                let is_due = |&&orphan: &&usize| !has_dispatched || states[orphan].is_none();
+                let due: Vec<_> = orphans.iter().filter(is_due).copied().collect();
+                let state = dispatch.clone().unwrap_or_else(State::unknown);
+                pending.extend(
+                    due.into_iter().filter(|&orphan| self.merge(&mut states[orphan], &state)),
+                );
+                if pending.is_empty() {
+                    return states;
+                }
+                has_dispatched = true;
+                continue;
+            };
+            pending.remove(&block);
+            cursor = block + 1;
+            let after = self.run_block(
+                block,
+                states[block].clone().unwrap_or_else(State::unknown),
+                |_, _, _| {},
+            );
+            pending.extend(
+                code.blocks[block]
+                    .successors
+                    .iter()
+                    .filter(|&&next| self.merge(&mut states[next], &after)),
+            );
+            if code.jumps_indirectly(block) && self.merge(&mut dispatch, &after) {
+                has_dispatched = false;
+            }
+        }
+        vec![None; code.blocks.len()]
+    }
+
+    fn merge(&self, known: &mut Option<State>, new: &State) -> bool {
+        match known {
+            Some(known) => known.absorb(new, &self.program.types),
+            None => known.replace(new.clone()).is_none(),
+        }
+    }
+
+    fn run_block(
+        &mut self,
+        block: usize,
+        mut state: State,
+        mut visit: impl FnMut(&mut Self, usize, &State),
+    ) -> State {
+        let instructions = self.code.blocks[block].instructions.clone();
+        for (number, value) in state.registers.iter_mut().enumerate() {
+            self.originate(value, (instructions.start * 32 + 16 + number) as Origin);
+        }
+        for index in instructions {
+            self.apply_facts(index, &mut state);
+            visit(self, index, &state);
+            self.execute(index, &mut state);
+        }
+        state
+    }
+
+    fn apply_facts(&mut self, index: usize, state: &mut State) {
+        if let Some((register, depth)) = self.facts.frames[index] {
+            state.registers[register] = Value::at(Region::Stack, depth.wrapping_neg());
+        }
+        if state.registers[RSP].region != Region::Stack {
+            state.registers[RSP] = Value::at(Region::Stack, 0).plus(Value::unknown());
+        }
+        for at in 0..self.facts.pointers[index].len() {
+            let pointer = self.facts.pointers[index][at];
+            let value = &mut state.registers[pointer.register];
+            if !(pointer.is_base && value.region == Region::Stack) {
+                self.learn(value, pointer.view);
+                self.affirm(value, pointer.view);
+            }
+        }
+    }
+
+    /// Gives `value` the type that DWARF states for it.
+    pub fn affirm(&mut self, value: &mut Value, view: View) {
+        if let Some(old) = value.views.iter().find(|old| old.ty == view.ty && !old.is_hint) {
+            let moved = Term { offset: old.term.offset.wrapping_sub(view.term.offset), ..old.term };
+            self.note_step(value, &Value { term: moved, ..Value::unknown() });
+        }
+        value.prefer(view);
+    }
+
+    /// A pointer that moves by whole values points into a run of them.
+    pub fn note_step(&mut self, pointer: &Value, step: &Value) {
+        let Term { offset, stride } = step.term;
+        for view in pointer
+            .views
+            .iter()
+            .filter(|_| step.region == Region::Number && (offset, stride) != (0, 0))
+        {
+            let is_whole =
+                |bytes: i64| bytes.unsigned_abs().is_multiple_of(self.program.types.size(view.ty));
+            if is_whole(offset) && is_whole(stride) {
+                self.facts.arrays.insert(view.ty);
+            }
+        }
+    }
+
+    /// Notes that the place where `value` arose gave a pointer, for the next round.
+    pub fn learn(&mut self, value: &Value, view: View) {
+        let (Some(lessons), Some(origin), 1) = (&mut self.lessons, value.origin, value.term.stride)
+        else {
+            return;
+        };
+        let is_news =
+            value.region == Region::Number && value.views.iter().all(|old| old.ty != view.ty);
+        if is_news && self.program.types.record(view.ty).is_some() {
+            let term =
+                Term { offset: view.term.offset.wrapping_sub(value.term.offset), ..view.term };
+            let (known, hint) =
+                (lessons.entry(origin).or_default(), View { term, is_hint: true, ..view });
+            known.extend(known.iter().all(|old| old.ty != view.ty).then_some(hint));
+        }
+    }
+
+    /// Names the place where `value` arose, unless it is exact or already has a name.
+    pub fn originate(&self, value: &mut Value, origin: Origin) {
+        if value.origin.is_none() && value.term.stride != 0 {
+            value.origin = Some(origin);
+            for hint in self.hints.get(&origin).into_iter().flatten() {
+                let offset = hint.term.offset.wrapping_add(value.term.offset);
+                value.allow(View { term: Term { offset, ..hint.term }, ..*hint });
+            }
+        }
+    }
+}
