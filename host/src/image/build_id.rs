@@ -21,6 +21,12 @@ impl BuildId {
         (padded != [0; 20]).then_some(Self { padded, length: length as u8 })
     }
 
+    /// The inverse of its `Display`.
+    pub fn from_hex(text: &str) -> Option<Self> {
+        let byte = |pair: &[u8]| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
+        Self::new(&text.as_bytes().chunks(2).map(byte).collect::<Option<Vec<_>>>()?)
+    }
+
     /// The id as it was given.
     pub fn as_bytes(&self) -> &[u8] {
         &self.padded[..usize::from(self.length)]

@@ -115,6 +115,12 @@ impl Binary {
         Some(found.initial_address()..found.end_address())
     }
 
+    /// The start of the function that holds `address`, and the address of its table of handlers.
+    pub fn exception_table(&self, address: u64) -> Option<(u64, u64)> {
+        let found = self.call_frames().in_eh_frame(address)?;
+        Some((found.initial_address(), found.lsda()?.direct().ok()?))
+    }
+
     /// The rules for the whole function that holds `address`, in order. Empty if there are none.
     pub fn frame_rows(&self, address: u64) -> Vec<Row> {
         let frames = self.call_frames();

@@ -14,12 +14,17 @@ use crate::diagnostics::Diagnostics;
 pub struct Catalog {
     locator: Arc<Locator>,
     images: Mutex<FxHashMap<Origin, Arc<Image>>>,
+    reported: Mutex<BTreeSet<String>>,
 }
 
 impl Catalog {
     /// A catalog for a recording made on `system`.
     pub fn new(search: Search, system: RecordedSystem) -> Self {
-        Self { locator: Arc::new(Locator::new(search, system)), images: Mutex::default() }
+        Self {
+            locator: Arc::new(Locator::new(search, system)),
+            images: Mutex::default(),
+            reported: Mutex::default(),
+        }
     }
 
     /// Where files are looked for.
@@ -72,11 +77,13 @@ impl Catalog {
         self.images().entry(origin).or_insert_with_key(new).clone()
     }
 
-    /// Names each file that was needed, found and refused: another build, or a damaged one.
+    /// Names, once, each file that was needed, found and refused: another build, or a damaged one.
     pub fn report_refusals(&self, diagnostics: &Diagnostics) {
         let refusals: Vec<_> = self.images().values().flat_map(|image| image.refusals()).collect();
         let messages: BTreeSet<_> = refusals.iter().map(ToString::to_string).collect();
-        messages.into_iter().for_each(|message| diagnostics.gap(message));
+        let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
+        messages.difference(&reported).for_each(|message| diagnostics.gap(message));
+        reported.extend(messages);
     }
 }
 

@@ -45,6 +45,7 @@ pub struct Elf {
     segments: Vec<Segment>,
     /// By section index. Empty unless this is an object file.
     placements: Vec<u64>,
+    is_debug_only: bool,
 }
 
 impl Elf {
@@ -59,8 +60,16 @@ impl Elf {
         ensure!(bytes.starts_with(&elf::ELFMAG), "{} is not an ELF file", path.display());
         let file = object::File::parse(bytes)
             .map_err(|cause| anyhow!("{} is damaged or cut short ({cause})", path.display()))?;
-        let mut this =
-            Self { path: path.to_owned(), bytes, file, segments: vec![], placements: vec![] };
+        let is_debug_only =
+            file.section_by_name(".text").is_some_and(|text| text.file_range().is_none());
+        let mut this = Self {
+            path: path.to_owned(),
+            bytes,
+            file,
+            segments: vec![],
+            placements: vec![],
+            is_debug_only,
+        };
         if this.file.kind() == ObjectKind::Relocatable {
             this.place_sections();
         } else {
@@ -208,7 +217,7 @@ impl Elf {
 
     /// Whether this is a separate debug file, which has no code.
     pub fn is_debug_only(&self) -> bool {
-        self.file.section_by_name(".text").is_some_and(|text| text.file_range().is_none())
+        self.is_debug_only
     }
 
     /// Whether the file holds some bytes of this section.

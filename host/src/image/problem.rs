@@ -45,6 +45,8 @@ pub enum Problem {
         path.display()
     )]
     OnlyDebugFile { path: PathBuf },
+    #[error("{} is not x86 code\n  its symbols and lines are read, but not its instructions", path.display())]
+    OtherProcessor { path: PathBuf },
     #[error(
         "the recorded kernel's symbols were not found\n  pass its ELF file as --vmlinux, or a copy of its /proc/kallsyms as --kallsyms"
     )]

@@ -141,6 +141,9 @@ impl Image {
         let saved =
             contents.kcore.as_ref().map(|(core, base)| core.bytes_at(offset.wrapping_add(*base)));
         saved.filter(|bytes| !bytes.is_empty()).unwrap_or_else(|| match &contents.source {
+            Source::File(binary) if binary.elf().kind() == object::ObjectKind::Relocatable => {
+                binary.elf().bytes_at(offset)
+            }
             Source::File(binary) if !binary.elf().is_debug_only() => {
                 clip(binary.elf().bytes(), offset, u64::MAX)
             }
@@ -177,6 +180,9 @@ impl Image {
             (_, Some(problem), _) if problem.is_refusal() || !self.is_kernel() => problem.clone(),
             (.., Some(file)) if file.is_debug_only() => {
                 Problem::OnlyDebugFile { path: file.path().to_owned() }
+            }
+            (.., Some(file)) if file.x86_bits().is_none() => {
+                Problem::OtherProcessor { path: file.path().to_owned() }
             }
             (Origin::Kernel { .. }, ..) => Problem::NoKernelCode,
             (Origin::Module { path, id, .. }, _, None) => {

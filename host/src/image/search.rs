@@ -46,8 +46,8 @@ impl Search {
         }
     }
 
-    /// `path` under `--symfs`, then as it is. Only for files whose identity will be checked.
-    pub(super) fn rooted_then_local(&self, path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    /// `path` under `--symfs`, then as it is.
+    pub fn rooted_then_local(&self, path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         std::iter::once(self.rooted(path)).chain(self.symfs.is_some().then(|| path.to_owned()))
     }
 

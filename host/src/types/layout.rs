@@ -48,6 +48,19 @@ impl Member {
         })
     }
 
+    /// The whole bytes, and the further bits, that lie unused between it and the next member.
+    pub fn hole(&self) -> (u64, u64) {
+        self.split(self.hole_bits)
+    }
+
+    /// As in pahole, the rest of a bit field's storage unit counts as bits.
+    fn split(&self, unused_bits: u64) -> (u64, u64) {
+        let unit_end = (self.offset + self.size) * 8;
+        let bits =
+            self.bits.as_ref().map_or(0, |bits| unit_end.saturating_sub(bits.end)).min(unused_bits);
+        ((unused_bits - bits) / 8, bits + (unused_bits - bits) % 8)
+    }
+
     /// Its name after those of the members around it.
     pub fn full_name(&self) -> String {
         format!("{}{}", self.prefix, self.name.as_deref().unwrap_or(ANONYMOUS))
@@ -149,15 +162,9 @@ impl Layout {
         self.members.iter().filter(|member| member.route.len() == 1)
     }
 
-    /// The whole bytes, and the further bits, that lie unused after `member`. As in pahole, the
-    /// rest of a bit field's storage unit counts as bits.
-    pub fn hole_after(member: &Member, unused_bits: u64) -> (u64, u64) {
-        let in_unit = member
-            .bits
-            .as_ref()
-            .map_or(0, |bits| ((member.offset + member.size) * 8).saturating_sub(bits.end));
-        let bits = in_unit.min(unused_bits);
-        ((unused_bits - bits) / 8, bits + (unused_bits - bits) % 8)
+    /// The whole bytes, and the further bits, that lie unused after the last member.
+    pub fn padding(&self) -> (u64, u64) {
+        self.own_members().last().map_or((0, 0), |last| last.split(self.padding_bits))
     }
 }
 

@@ -329,6 +329,16 @@ pub struct MemberName {
     pub member: String,
 }
 
+impl MemberName {
+    /// One name for all that a wide access covers: `point::x,y`.
+    pub fn joined(names: Vec<Self>) -> Option<Self> {
+        names.into_iter().reduce(|all, next| {
+            let next = if next.record == all.record { next.member } else { next.to_string() };
+            Self { member: format!("{},{next}", all.member), ..all }
+        })
+    }
+}
+
 impl std::fmt::Display for MemberName {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(out, "{}::{}", self.record, self.member)

@@ -59,6 +59,23 @@ impl Reason {
         self > Self::BlockCopy
     }
 
+    /// A few words for people. With underscores, they are its name in JSON.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::NoMemory => "no memory operand",
+            Self::Stack => "stack",
+            Self::Scalar => "scalar",
+            Self::BlockCopy => "block copy",
+            Self::NoCode => "no code",
+            Self::NoDebugInfo => "no debug information",
+            Self::UnknownType => "unknown type",
+            Self::VariableOffset => "variable offset",
+            Self::OutsideType => "outside its type",
+            Self::Union => "ambiguous union",
+            Self::Skid => "ambiguous skid",
+        }
+    }
+
     /// The reason for an instruction that has no explicit memory operand.
     fn without_operand(instruction: &Instruction, uses_stack: bool) -> Self {
         match () {

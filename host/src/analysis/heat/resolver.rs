@@ -1,0 +1,207 @@
+//! From a place in any image to the member that it touches.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use iced_x86::Instruction;
+use rustc_hash::FxHashMap;
+
+use super::skid::{self, Cause, Listing, Timing};
+use super::tally::{Hit, Source, global, placement};
+use crate::analysis::profile::{self, Key};
+use crate::image::{Image, Problem, decode};
+use crate::sample::{Memo, Sample};
+use crate::types::{Attribution, Attributor, MemberName, Reason, Types};
+
+type IfAny<'a> = Option<Attributor<'a>>;
+
+self_cell::self_cell!(
+    struct Analysed {
+        owner: Arc<Image>,
+        #[not_covariant]
+        dependent: IfAny,
+    }
+);
+
+/// Keeps what has been worked out about each image.
+#[derive(Default)]
+pub struct Resolver {
+    analysed: BTreeMap<u64, Analysed>,
+    listings: FxHashMap<(u64, u64), Listing>,
+    /// The members of samples, as places in `names`.
+    samples: Memo<SampleKey, usize>,
+    names: Vec<Result<MemberName, Reason>>,
+}
+
+type SampleKey = (u64, u64, Timing, Option<(u64, u64)>);
+
+pub(super) fn instruction(image: &Image, offset: u64) -> Option<Instruction> {
+    decode(image.code(offset), offset, skid::bits(image)?)
+}
+
+impl Resolver {
+    pub(super) fn cause(
+        &mut self,
+        image: &Image,
+        offset: u64,
+        timing: Timing,
+        was_sampled: impl Fn(u64) -> bool,
+    ) -> Cause {
+        if timing == Timing::Exact || instruction(image, offset).is_none() {
+            return Cause::At(offset);
+        }
+        let Some(function) = skid::function_at(image, offset) else { return Cause::Unclear };
+        let listing = self.listings.entry((image.serial(), function.start));
+        listing.or_insert_with(|| Listing::new(image, &function)).cause(offset, timing, was_sampled)
+    }
+
+    /// Calls `work` with the image's attributor, if it has debug information.
+    pub(super) fn with<T>(
+        &mut self,
+        image: &Arc<Image>,
+        work: impl FnOnce(&mut Attributor<'_>) -> T,
+    ) -> Option<T> {
+        let analyse =
+            || Analysed::new(image.clone(), |image| Attributor::new(image.binary()?).ok());
+        let analysed = self.analysed.entry(image.serial()).or_insert_with(analyse);
+        analysed.with_dependent_mut(|_, attributor| attributor.as_mut().map(work))
+    }
+
+    /// Calls `work` with the types that the image's attributions refer to.
+    pub(super) fn with_types<T>(
+        &mut self,
+        image: &Arc<Image>,
+        work: impl FnOnce(&Types<'_>) -> T,
+    ) -> Option<T> {
+        self.with(image, |attributor| work(attributor.types()))
+    }
+
+    /// Whether one of the image's types held itself or was nested too deeply.
+    pub(super) fn was_cut_short(&self, image: &Image) -> bool {
+        let analysed = self.analysed.get(&image.serial());
+        analysed.is_some_and(|it| {
+            it.with_dependent(|_, it| it.as_ref().is_some_and(|it| it.types().was_cut_short()))
+        })
+    }
+
+    /// Why images that were asked about have no debug information.
+    pub(super) fn without_debug_info(&self) -> Vec<Problem> {
+        let binaries =
+            self.analysed.values().filter_map(|analysed| analysed.borrow_owner().binary());
+        binaries
+            .flat_map(|binary| binary.problems())
+            .filter(|problem| !problem.is_refusal())
+            .collect()
+    }
+
+    /// What the instruction at `offset` touches.
+    pub(super) fn instruction(&mut self, image: &Arc<Image>, offset: u64) -> Attribution {
+        let Some(instruction) = instruction(image, offset) else {
+            return Attribution::Other(Reason::NoCode);
+        };
+        if let Some(reason) =
+            Reason::evident(&instruction, image.symbol(offset).map(|symbol| symbol.name))
+        {
+            return Attribution::Other(reason);
+        }
+        let found = image
+            .address(offset)
+            .and_then(|address| self.with(image, |it| it.instruction(address)));
+        let is_on_stack = instruction.memory_base() == iced_x86::Register::RSP;
+        match found.unwrap_or(Attribution::Other(Reason::NoDebugInfo)) {
+            Attribution::Other(Reason::NoDebugInfo) if is_on_stack => {
+                Attribution::Other(Reason::Stack)
+            }
+            attribution => attribution,
+        }
+    }
+
+    /// What the samples of `hit` touched. A data address counts where the instruction tells
+    /// nothing; a breakpoint's always does, since a wide access also covers what is not watched.
+    pub(super) fn hit(&mut self, hit: &Hit, source: Source) -> Attribution {
+        let Some(image) = &hit.image else { return Attribution::Other(Reason::NoCode) };
+        let by_code =
+            hit.unplaced.map_or_else(|| self.instruction(image, hit.offset), Attribution::Other);
+        let wants_data = match by_code {
+            Attribution::Other(Reason::BlockCopy) => false,
+            Attribution::Other(reason) => reason.is_failure() || source == Source::Breakpoint,
+            Attribution::Members(_) => source == Source::Breakpoint,
+        };
+        let data = hit.data.filter(|_| wants_data);
+        match (
+            data.and_then(|(address, size)| self.with(image, |it| it.data(address, size))?),
+            by_code,
+        ) {
+            (Some(Attribution::Members(watched)), Attribution::Members(touched)) => {
+                let both =
+                    watched.iter().filter(|path| touched.iter().any(|inner| path.ends_with(inner)));
+                let both: Vec<_> = both.cloned().collect();
+                Attribution::Members(if both.is_empty() { watched } else { both.into() })
+            }
+            (by_data, by_code) => by_data.unwrap_or(by_code),
+        }
+    }
+
+    /// The names of the members in `attribution`, each once.
+    pub(super) fn names(
+        &mut self,
+        image: &Arc<Image>,
+        attribution: &Attribution,
+    ) -> Vec<MemberName> {
+        let Attribution::Members(paths) = attribution else { return Vec::new() };
+        let names = self.with_types(image, |types| {
+            paths.iter().filter_map(|path| types.member_name(path)).collect()
+        });
+        let mut names: Vec<_> = names.unwrap_or_default();
+        names.dedup();
+        names
+    }
+
+    /// The member that one sample touched; of several, all their names.
+    pub fn sample(&mut self, sample: &Sample<'_>) -> &Result<MemberName, Reason> {
+        let (location, (source, timing)) = (sample.location(), Source::of(sample));
+        let Some(image) = location.image() else { return &Err(Reason::NoCode) };
+        let data = (source == Source::Breakpoint || source == Source::Memory)
+            .then(|| global(sample))
+            .flatten();
+        let mut samples = std::mem::take(&mut self.samples);
+        let index = samples.get(Some((image.serial(), location.offset, timing, data)), || {
+            let (offset, unplaced) = placement(
+                Some(self.cause(image, location.offset, timing, |_| false)),
+                location.offset,
+            );
+            let (thread, counts) = Default::default();
+            let hit = Hit {
+                image: Some(image.clone()),
+                offset,
+                thread,
+                is_corrected: false,
+                unplaced,
+                data,
+                counts,
+            };
+            let attribution = self.hit(&hit, source);
+            let name = match (MemberName::joined(self.names(image, &attribution)), attribution) {
+                (Some(name), _) => Ok(name),
+                (None, Attribution::Other(reason)) => Err(reason),
+                (None, _) => Err(Reason::UnknownType),
+            };
+            self.names.push(name);
+            self.names.len() - 1
+        });
+        self.samples = samples;
+        &self.names[index]
+    }
+}
+
+/// Gives a report the keys `type` and `member`.
+pub fn attributor() -> profile::Attributor<'static> {
+    let mut resolver = Resolver::default();
+    Box::new(move |sample, attribution| {
+        let (record, member) = match resolver.sample(sample) {
+            Ok(name) => (name.record.clone(), name.member.clone()),
+            Err(reason) => (format!("({})", reason.words()), "-".to_owned()),
+        };
+        attribution.texts.extend([(Key::Type, record), (Key::Member, member)]);
+    })
+}

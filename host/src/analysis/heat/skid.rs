@@ -1,0 +1,162 @@
+//! Moves a sample back to the instruction that caused it.
+//!
+//! An interrupt waits for the oldest unfinished instruction to retire, and then reports the next.
+//! So a timer sample shows the instruction after the one that was stalled, as a data breakpoint
+//! shows the one after the access.
+
+use std::ops::Range;
+
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind};
+use rustc_hash::FxHashMap;
+
+use crate::image::{AccessKind, Image, instructions, memory_operands};
+
+/// What the sampled address means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Timing {
+    /// It is the cause.
+    Exact,
+    /// It follows an access.
+    AfterAccess,
+    /// It follows whatever was stalled.
+    AfterStall,
+}
+
+/// Where a sample belongs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// To the instruction at this offset.
+    At(u64),
+    /// To a branch, call or return that led here, which is not worth finding.
+    Branch,
+    /// To one of several instructions, of which some touch memory.
+    Unclear,
+}
+
+/// What `instruction` does to memory other than the stack of a `push` or `call`.
+pub fn explicit_access(instruction: &Instruction) -> Option<AccessKind> {
+    let is_explicit = instruction.is_string_instruction()
+        || instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+    let is_implied = |memory: &iced_x86::UsedMemory| {
+        instruction.is_stack_instruction()
+            && memory.base() == iced_x86::Register::RSP
+            && instruction.memory_base() != memory.base()
+    };
+    let operands = is_explicit.then(|| memory_operands(instruction))?;
+    operands.iter().find(|(memory, _)| !is_implied(memory)).map(|&(_, kind)| kind)
+}
+
+/// A function's instructions, each at its offset in the image.
+#[derive(Debug, Default)]
+pub struct Listing {
+    pub instructions: Vec<Instruction>,
+    /// The direct branches to each offset.
+    branches: FxHashMap<u64, Vec<usize>>,
+}
+
+/// The offsets of the function that holds `offset`, even if it has no symbol.
+pub fn function_at(image: &Image, offset: u64) -> Option<Range<u64>> {
+    image.symbol(offset).map(|symbol| symbol.start..symbol.end).or_else(|| {
+        let address = image.address(offset)?;
+        let range = image.binary()?.frame_range(address)?;
+        let shift = offset.wrapping_sub(address);
+        Some(range.start.wrapping_add(shift)..range.end.wrapping_add(shift))
+    })
+}
+
+/// 32 or 64, if the image holds x86 code. Code without an ELF file is taken to be 64-bit.
+pub fn bits(image: &Image) -> Option<u32> {
+    image.binary().map_or(Some(64), |binary| binary.elf().x86_bits())
+}
+
+impl Listing {
+    pub fn new(image: &Image, offsets: &Range<u64>) -> Self {
+        let Some(bits) = bits(image) else { return Self::default() };
+        let all = instructions(image.code(offsets.start), offsets.start, bits);
+        let instructions: Vec<_> =
+            all.take_while(|instruction| offsets.contains(&instruction.ip())).collect();
+        let mut branches = FxHashMap::<_, Vec<_>>::default();
+        for (index, instruction) in instructions.iter().enumerate() {
+            if instruction.is_jcc_short_or_near() || instruction.is_jmp_short_or_near() {
+                branches.entry(instruction.near_branch_target()).or_default().push(index);
+            }
+        }
+        Self { instructions, branches }
+    }
+
+    /// The cause of a sample at `offset`. `was_sampled` tells the offsets that other samples show.
+    pub fn cause(&self, offset: u64, timing: Timing, was_sampled: impl Fn(u64) -> bool) -> Cause {
+        let Ok(index) = self.instructions.binary_search_by_key(&offset, Instruction::ip) else {
+            return Cause::Unclear;
+        };
+        let sampled = &self.instructions[index];
+        // A REP instruction is interrupted between two of its rounds.
+        if timing == Timing::Exact
+            || (sampled.is_string_instruction()
+                && (sampled.has_rep_prefix() || sampled.has_repne_prefix()))
+        {
+            return Cause::At(offset);
+        }
+        let before = index.checked_sub(1).filter(|&before| runs_on(&self.instructions[before]));
+        if timing == Timing::AfterAccess {
+            let access = before
+                .map(|at| &self.instructions[at])
+                .filter(|it| !memory_operands(it).is_empty());
+            return access.map_or(Cause::Unclear, |instruction| Cause::At(instruction.ip()));
+        }
+        let branches = self.branches.get(&offset).map_or(&[][..], Vec::as_slice);
+        // A loop's head is reached from its end far more often than from above.
+        let is_loop_head = branches.iter().any(|&branch| branch >= index)
+            && !before.is_some_and(|at| self.has_run(at, &was_sampled));
+        let ways = branches.iter().copied().filter(|&branch| !is_loop_head || branch >= index);
+        let mut ways: Vec<_> = before
+            .filter(|_| !is_loop_head)
+            .into_iter()
+            .chain(ways)
+            .map(|at| self.fused(at))
+            .collect();
+        if let [only] = ways[..] {
+            return Cause::At(self.instructions[only].ip());
+        }
+        // Of several ways here, a load is the one that stalls, provided that its code ever ran.
+        ways.retain(|&at| explicit_access(&self.instructions[at]).is_some());
+        let has_access = !ways.is_empty();
+        ways.retain(|&at| self.has_run(at, &was_sampled));
+        match ways[..] {
+            [only] => Cause::At(self.instructions[only].ip()),
+            _ if has_access => Cause::Unclear,
+            _ => Cause::Branch,
+        }
+    }
+
+    /// A comparison and the jump after it retire as one.
+    fn fused(&self, index: usize) -> usize {
+        let compares = |at: &usize| {
+            let instruction = &self.instructions[*at];
+            matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test)
+                && explicit_access(instruction).is_some()
+        };
+        let is_conditional = self.instructions[index].is_jcc_short_or_near();
+        index.checked_sub(1).filter(|at| is_conditional && compares(at)).unwrap_or(index)
+    }
+
+    /// Whether samples show that the straight run of code that ends with `index` was executed.
+    fn has_run(&self, index: usize, was_sampled: impl Fn(u64) -> bool) -> bool {
+        for at in (0..=index).rev() {
+            let instruction = &self.instructions[at];
+            if at < index && instruction.flow_control() != FlowControl::Next {
+                break;
+            }
+            if was_sampled(instruction.ip()) {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// Whether the instruction after this one is the next to retire. After a call, that is a return.
+fn runs_on(instruction: &Instruction) -> bool {
+    matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch)
+        || instruction.mnemonic() == Mnemonic::Syscall
+}

@@ -1,0 +1,96 @@
+//! `ptdec annotate`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use ptdec::analysis::heat::{Annotation, Hits, PercentType};
+use ptdec::image::{Catalog, Elf, RecordedSystem};
+use ptdec::output::layout::{self as output, AnnotationStyle};
+
+use super::{Samples, did_you_mean, print, report_problems};
+use crate::Context;
+
+#[derive(clap::Args)]
+pub struct Annotate {
+    /// Only this function [default: each one with samples, the hottest first]
+    function: Option<String>,
+    /// The same
+    #[arg(short, long, value_name = "FUNCTION", conflicts_with = "function")]
+    symbol: Option<String>,
+    /// List only the instructions that were hit
+    #[arg(long)]
+    hits: bool,
+    /// What each percentage is a share of
+    #[arg(long, value_enum, default_value_t, value_name = "TYPE")]
+    percent_type: PercentType,
+    /// Show counts of samples in place of percentages
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Leave out the source lines
+    #[arg(long)]
+    no_source: bool,
+    /// Show a function of this binary, without a recording
+    #[arg(long, value_name = "FILE", requires = "function", conflicts_with_all = ["input", "hits"])]
+    elf: Option<PathBuf>,
+    #[command(flatten)]
+    samples: Samples,
+}
+
+impl Annotate {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let search = self.samples.input.search.clone();
+        let (hits, catalog) = match self.elf {
+            Some(_) => {
+                (Hits::default(), Arc::new(Catalog::new(search.clone(), RecordedSystem::default())))
+            }
+            None => self.samples.hits(context)?,
+        };
+        let mut annotation = Annotation::new(&hits, search);
+        (annotation.only_hits, annotation.percent_type) = (self.hits, self.percent_type);
+        report_problems(&annotation.problems, &catalog, context);
+        match (self.function.as_ref().or(self.symbol.as_ref()), &self.elf) {
+            (Some(wanted), Some(path)) => {
+                Elf::open(path)?;
+                let image = catalog.user(&path.canonicalize()?.to_string_lossy(), None);
+                annotation.add_named(&image, wanted);
+                if annotation.names().next().is_none() {
+                    let names = image
+                        .symbols()
+                        .into_iter()
+                        .flat_map(|all| all.iter())
+                        .map(|symbol| symbol.name);
+                    bail!(
+                        "{} has no function `{wanted}`{}",
+                        path.display(),
+                        did_you_mean(wanted, names)
+                    );
+                }
+            }
+            (Some(wanted), None) => {
+                let near = did_you_mean(wanted, annotation.names());
+                annotation.keep_named(wanted);
+                ensure!(
+                    annotation.names().next().is_some(),
+                    "no function `{wanted}` has samples{near}"
+                );
+            }
+            (None, _) => ensure!(
+                annotation.names().next().is_some(),
+                "no sample is in x86 code that was found"
+            ),
+        }
+        let style = AnnotationStyle {
+            format: context.format,
+            has_source: !self.no_source,
+            has_counts: self.show_nr_samples,
+        };
+        print(|out| output::annotation(&mut annotation, style, out))?;
+        report_problems(&[], &catalog, context);
+        annotation
+            .without_debug_info()
+            .iter()
+            .for_each(|problem| context.diagnostics.note(problem));
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! `ptdec types`.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use ptdec::analysis::heat::{Heat, Hits, Selection, suggest};
+use ptdec::image::{Binary, Catalog, Elf, RecordedSystem};
+use ptdec::output::layout::{self as output, RecordStyle, hit_list};
+use ptdec::types::{DEEPEST_TYPE, Types};
+
+use super::{Samples, did_you_mean, print, report_problems};
+use crate::Context;
+
+/// Without `-C`, `--suggest` is about this many of the hottest records.
+const MOST_SUGGESTIONS: usize = 5;
+
+#[derive(clap::Args)]
+#[command(mut_arg("cpus", |cpus| cpus.short(None)))]
+pub struct TypesCommand {
+    /// Show the layout of this struct, class, union or enum
+    #[arg(short = 'C', long, alias = "class_name", value_name = "TYPE")]
+    class_name: Vec<String>,
+    /// Show the layouts in this binary, without a recording
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["input", "annotate", "suggest"])]
+    elf: Option<PathBuf>,
+    /// Read the output of `ptdec annotate --hits` from standard input, not a recording
+    #[arg(long, conflicts_with = "input")]
+    annotate: bool,
+    /// Suggest a member order that touches fewer cache lines
+    #[arg(long)]
+    suggest: bool,
+    /// Show the members of nested structs too
+    #[arg(short = 'E', long)]
+    expand: bool,
+    #[command(flatten)]
+    samples: Samples,
+}
+
+impl TypesCommand {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let selection = Selection { names: self.class_name.clone(), expands: self.expand };
+        let mut heat = match &self.elf {
+            Some(path) => self.layouts(path, &selection, context)?,
+            None => self.heat(&selection, context)?,
+        };
+        if heat.coverage.was_cut_short {
+            context.diagnostics.gap(format!("a type holds itself, or is nested more than {DEEPEST_TYPE} deep; it was cut short there"));
+        }
+        if self.suggest && selection.names.is_empty() {
+            heat.records.truncate(MOST_SUGGESTIONS);
+        }
+        let suggestions: Vec<_> =
+            heat.records.iter().filter(|_| self.suggest).map(suggest).collect();
+        if suggestions.iter().any(Option::is_none) {
+            context
+                .diagnostics
+                .note("no order is suggested for a union, an enum, or a struct without samples");
+        }
+        let has_layouts =
+            self.elf.is_some() || self.suggest || self.annotate || !selection.names.is_empty();
+        let style = RecordStyle { format: context.format, has_layouts, suggestions: &suggestions };
+        print(|out| output::records(&heat, style, out))
+    }
+
+    fn layouts(&self, path: &Path, selection: &Selection, context: &Context) -> Result<Heat> {
+        let search = Arc::new(self.samples.input.search.clone());
+        let binary = Binary::new(Elf::open(path)?, &path.canonicalize()?, search);
+        let mut types = Types::new(binary.debug_info().map_err(Clone::clone)?);
+        let heat = Heat::cold(&mut types, selection);
+        binary.problems().iter().for_each(|problem| context.diagnostics.damage(problem));
+        if let Some(name) = heat.unknown_names.first() {
+            let near = did_you_mean(name, types.all_names().into_iter());
+            bail!("{} defines no struct, class or union `{name}`{near}", path.display());
+        }
+        if heat.records.is_empty() {
+            context.diagnostics.note(format!(
+                "{} describes no structs; was it built with -g1, or with line tables only?",
+                path.display()
+            ));
+        }
+        Ok(heat)
+    }
+
+    fn heat(&self, selection: &Selection, context: &Context) -> Result<Heat> {
+        let (hits, catalog) =
+            if self.annotate { self.listed_hits(context)? } else { self.samples.hits(context)? };
+        let heat = Heat::of(&hits, selection);
+        report_problems(&heat.coverage.problems, &catalog, context);
+        if let Some(name) = heat.unknown_names.first() {
+            let hot = Heat::of(&hits, &Selection::default()).records;
+            let near = did_you_mean(name, hot.iter().map(|record| record.layout.name.as_str()));
+            bail!("no binary with samples defines a struct, class or union `{name}`{near}");
+        }
+        Ok(heat)
+    }
+
+    fn listed_hits(&self, context: &Context) -> Result<(Hits, Arc<Catalog>)> {
+        let mut bytes = Vec::new();
+        std::io::stdin().read_to_end(&mut bytes)?;
+        let catalog = Catalog::new(self.samples.input.search.clone(), RecordedSystem::default());
+        let (hits, bad_lines) = hit_list::read(&String::from_utf8_lossy(&bytes), &catalog)?;
+        if let [first, ..] = bad_lines[..] {
+            let count = bad_lines.len();
+            context.diagnostics.damage(format!("{count} lines of standard input are not hits, and were left out; the first is line {first}"));
+        }
+        Ok((hits, Arc::new(catalog)))
+    }
+}
