@@ -13,17 +13,30 @@ fn check_trace(name: &str, source: &str, flags: &str) -> Option<serde_json::Valu
     let truth: BTreeSet<_> = truth.lines().map(str::to_owned).collect();
     let names: BTreeSet<_> = truth.iter().filter_map(|line| line.split(' ').next()).collect();
     let line = names.iter().fold("types".to_owned(), |line, name| format!("{line} -C {name}"));
-    let found: BTreeSet<_> = touched(&shop.objects(&line, "member"), "struct name loads stores").into_iter().collect();
+    let found: BTreeSet<_> =
+        touched(&shop.objects(&line, "member"), "struct name loads stores").into_iter().collect();
     assert_eq!(found, truth, "{name} {flags}");
     let coverage = shop.objects("types", "coverage").remove(0);
-    assert!(coverage["unattributed"].as_u64()? * 20 <= coverage["attributed"].as_u64()?, "{name} {flags}: {coverage}");
+    assert!(
+        coverage["unattributed"].as_u64()? * 20 <= coverage["attributed"].as_u64()?,
+        "{name} {flags}: {coverage}"
+    );
     Some(coverage)
 }
 
 #[test]
 fn every_access_of_a_c_program_is_counted_for_its_member() {
-    for flags in ["", "-gdwarf-4 -no-pie -fno-pie", "-gsplit-dwarf", "-fPIC -Wl,-z,now -fno-var-tracking-assignments"] {
-        let Some(coverage) = check_trace("shapes.c", include_str!("programs/shapes.c"), &format!("-O2 {flags}")) else { return };
+    for flags in [
+        "",
+        "-gdwarf-4 -no-pie -fno-pie",
+        "-gsplit-dwarf",
+        "-fPIC -Wl,-z,now -fno-var-tracking-assignments",
+    ] {
+        let Some(coverage) =
+            check_trace("shapes.c", include_str!("programs/shapes.c"), &format!("-O2 {flags}"))
+        else {
+            return;
+        };
         assert_eq!(fields(&coverage, "block_copies source"), "1 trace", "{flags}");
     }
 }
@@ -46,7 +59,9 @@ fn every_access_of_a_rust_program_is_counted_for_its_member() {
 fn breakpoint_hits_are_counted_for_the_watched_member() {
     let shop = Workshop::new();
     shop.compile("shapes.c", include_str!("programs/shapes.c"), "-O2").unwrap();
-    let Some(_) = shop.record("-e rw:stats.calls -e w:stats.depth.peak -- ./program") else { return };
+    let Some(_) = shop.record("-e rw:stats.calls -e w:stats.depth.peak -- ./program") else {
+        return;
+    };
     let members = touched(&shop.objects("types -C stats", "member"), "name loads stores hits");
     assert_eq!(members, ["calls 50 50 null", "depth 0 50 null", "depth.peak 0 50 null"]);
 }

@@ -17,9 +17,14 @@ fn figures(text: &str) -> BTreeMap<&str, Vec<String>> {
             name = line;
         }
         let is_own = line.starts_with('\t') && !line.starts_with("\t\t");
-        let Some((_, comment)) = line.rsplit_once("/*").filter(|_| is_own && name.starts_with("struct")) else { continue };
+        let Some((_, comment)) =
+            line.rsplit_once("/*").filter(|_| is_own && name.starts_with("struct"))
+        else {
+            continue;
+        };
         let words = comment.replace(':', " ").split_whitespace().collect::<Vec<_>>().join(" ");
-        let is_figure = words.starts_with(|first: char| first.is_ascii_digit()) || words.contains("hole, try to pack");
+        let is_figure = words.starts_with(|first: char| first.is_ascii_digit())
+            || words.contains("hole, try to pack");
         if is_figure || words.starts_with("size ") || words.starts_with("padding ") {
             all.entry(name).or_default().push(words);
         }
@@ -32,18 +37,30 @@ fn compare_with_pahole(shop: &Workshop, path: &str, least: usize) {
     let ours = shop.ptdec(&format!("types --elf {path}")).exits(0).stdout;
     let (ours, theirs) = (figures(&ours), figures(&theirs));
     assert!(theirs.len() >= least, "only {} structs", theirs.len());
-    let differing: Vec<_> = theirs.iter().filter(|(name, figures)| ours.get(*name) != Some(figures)).collect();
+    let differing: Vec<_> =
+        theirs.iter().filter(|(name, figures)| ours.get(*name) != Some(figures)).collect();
     let first = differing.first().map(|(name, theirs)| (name, ours.get(*name), theirs));
-    assert!(differing.is_empty(), "{} of {} differ; the first is {first:?}", differing.len(), theirs.len());
+    assert!(
+        differing.is_empty(),
+        "{} of {} differ; the first is {first:?}",
+        differing.len(),
+        theirs.len()
+    );
 }
 
 #[test]
 fn offsets_sizes_and_holes_equal_those_of_pahole() {
-    let includes: String = HEADERS.split_whitespace().map(|header| format!("#include <{header}>\n")).collect();
+    let includes: String =
+        HEADERS.split_whitespace().map(|header| format!("#include <{header}>\n")).collect();
     for version in [4, 5] {
         let shop = Workshop::new();
         let source = includes.clone() + include_str!("programs/shapes.c");
-        shop.compile("all.c", &source, &format!("-gdwarf-{version} -fno-eliminate-unused-debug-types")).unwrap();
+        shop.compile(
+            "all.c",
+            &source,
+            &format!("-gdwarf-{version} -fno-eliminate-unused-debug-types"),
+        )
+        .unwrap();
         compare_with_pahole(&shop, "program", 300);
     }
 }
@@ -51,7 +68,11 @@ fn offsets_sizes_and_holes_equal_those_of_pahole() {
 #[test]
 #[ignore = "needs PTDEC_LARGE_PROGRAM, any C program with debug information"]
 fn a_large_program_equals_pahole_too() {
-    compare_with_pahole(&Workshop::new(), &std::env::var("PTDEC_LARGE_PROGRAM").expect("PTDEC_LARGE_PROGRAM"), 100);
+    compare_with_pahole(
+        &Workshop::new(),
+        &std::env::var("PTDEC_LARGE_PROGRAM").expect("PTDEC_LARGE_PROGRAM"),
+        100,
+    );
 }
 
 #[test]
@@ -87,5 +108,9 @@ struct thing {
 ";
     assert_eq!(shop.ptdec("types --elf program -C thing").exits(0).stdout, wanted);
     let csv = shop.ptdec("types --elf program -C thing --format csv").exits(0).stdout;
-    assert!(csv.starts_with("struct,name,data_type,offset,size,") && csv.contains("\nthing,b,short int[2],16,4,"), "{csv}");
+    assert!(
+        csv.starts_with("struct,name,data_type,offset,size,")
+            && csv.contains("\nthing,b,short int[2],16,4,"),
+        "{csv}"
+    );
 }

@@ -31,7 +31,9 @@ impl Workshop {
     /// Makes perf.data. `None` is a skip.
     fn record(&self, flags: &str) -> Option<Ran> {
         let ran = self.ptdec(&format!("record -q {flags}"));
-        if ["paranoid", "not permitted", "seccomp"].iter().any(|word| ran.stderr.contains(word)) && ran.code != Some(0) {
+        if ["paranoid", "not permitted", "seccomp"].iter().any(|word| ran.stderr.contains(word))
+            && ran.code != Some(0)
+        {
             common::skip("permission", &ran.stderr);
             return None;
         }
@@ -47,5 +49,9 @@ fn fields(object: &Value, names: &str) -> String {
 
 /// Those fields of each object that has samples.
 fn touched(objects: &[Value], names: &str) -> Vec<String> {
-    objects.iter().filter(|object| object["samples"] != 0).map(|object| fields(object, names)).collect()
+    objects
+        .iter()
+        .filter(|object| object["samples"] != 0)
+        .map(|object| fields(object, names))
+        .collect()
 }

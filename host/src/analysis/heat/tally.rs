@@ -36,7 +36,8 @@ impl Source {
         let attr = &sample.event.attr;
         let is_marked = sample.fields.misc.contains(Misc::EXACT_IP);
         match attr.kind {
-            _ if sample.traced.is_some() => (Self::Trace, Timing::Exact),
+            _ if sample.traced.is_some() && sample.period == 1 => (Self::Trace, Timing::Exact),
+            _ if sample.traced.is_some() => (Self::Precise, Timing::Exact),
             // PEBS without its correction reports the next instruction.
             _ if Access::of(sample).is_some() && attr.precise_ip() == 1 && !is_marked => {
                 (Self::Memory, Timing::AfterAccess)
@@ -142,11 +143,16 @@ impl Sink for Tally {
         *sum += counts(sample, source);
         Ok(())
     }
+
+    fn needs_order(&self) -> bool {
+        self.filter.time.is_some()
+    }
 }
 
 fn counts(sample: &Sample<'_>, source: Source) -> Counts {
-    let samples = if source == Source::Breakpoint { sample.period.max(1) } else { 1 };
-    let plain = Counts { samples, period: sample.period, ..Counts::default() };
+    let samples = if source == Source::Breakpoint { sample.period.max(1) } else { sample.count };
+    let plain =
+        Counts { samples, period: sample.period.saturating_mul(sample.count), ..Counts::default() };
     Access::of(sample).map_or(plain, |access| Counts {
         loads: access.is_load.into(),
         stores: access.is_store.into(),

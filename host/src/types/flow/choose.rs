@@ -2,13 +2,16 @@
 
 use std::rc::Rc;
 
+use iced_x86::Register;
+
+use super::code::number;
 use super::facts::{Anchor, Form};
 use super::machine::State;
 use super::solve::Solver;
 use super::value::{Region, Term, Value, View};
 use super::{Attribution, Reason, bits};
 use crate::types::touch::{Fit, Leaf, Probe, fit};
-use crate::types::{Shape, Types};
+use crate::types::{Shape, TypeId, Types};
 
 /// One view of an address, and what the access meets there.
 struct Reading {
@@ -48,6 +51,24 @@ impl Solver<'_, '_> {
                 .then_some((View { ty: local.ty, term, is_hint: false }, local.form))
         });
         if address.region == Region::Stack { holders.collect() } else { Vec::new() }
+    }
+
+    /// A variable that DWARF finds in just the word that the instruction `index` names: compilers
+    /// say so of `T *p = *cell`, which gives a type to what is loaded from an untyped cell.
+    fn copies(&self, index: usize) -> Vec<TypeId> {
+        let instruction = &self.code.instructions[index].instruction;
+        let base = number(instruction.memory_base())
+            .filter(|_| instruction.memory_index() == Register::None);
+        let place = base.map(|base| {
+            (Anchor::Register(base), instruction.memory_displacement64() as i64, Form::Whole)
+        });
+        let there = self
+            .facts
+            .locals
+            .iter()
+            .rev()
+            .filter(|local| Some((local.anchor, local.offset, local.form)) == place);
+        there.filter(|local| local.instructions.contains(&index)).map(|local| local.ty).collect()
     }
 
     /// The views of `address` that the access fits, the most trusted first.
@@ -107,7 +128,11 @@ impl Solver<'_, '_> {
         if let Some((view, _)) = locals.iter().find(|(_, form)| *form == Form::Address) {
             return Some(View::new(view.ty, 0));
         }
-        let readings = self.readings(index, address, state, Probe::word(0));
+        let mut readings = self.readings(index, address, state, Probe::word(0));
+        for ty in self.copies(index).into_iter().rev() {
+            let leaves = self.program.touch(ty, Probe::word(0), false);
+            readings.insert(0, Reading { view: View::new(ty, 0), leaves, is_whole: false });
+        }
         let types = &mut self.program.types;
         let targets = readings
             .iter()

@@ -103,7 +103,7 @@ fn main() {
     truth("Link key", N, 0);
     truth("Link next", N, 0);
     truth("Shared hits", N, N);
-    truth("World rows", 2 * N, 0);
+    truth("World rows", 2 * N + 2, 0);
     truth("Row score", 2 * N, 0);
     truth("Shape <tag>", N, 0);
     truth("Shape Rectangle", N, 0);

@@ -14,6 +14,7 @@ use anyhow::{Result, bail, ensure};
 use ptdec::analysis::heat::{Hits, Tally};
 use ptdec::image::{Catalog, Problem};
 use ptdec::sample::{Filter, Input, Recording};
+use ptdec::trace::recorded::{Itrace, ItraceFlags};
 
 use crate::{Context, Jobs, Outcome};
 
@@ -59,11 +60,14 @@ struct Samples {
     jobs: Jobs,
     #[command(flatten)]
     filter: Filter,
+    #[command(flatten)]
+    itrace: ItraceFlags,
 }
 
 impl Samples {
     fn hits(&self, context: &Context) -> Result<(Hits, Arc<Catalog>)> {
-        let recording = Recording::open(&self.input, &context.diagnostics)?;
+        let mut recording = Recording::open(&self.input, &context.diagnostics)?;
+        recording.decode_traces(self.itrace.or(Itrace::of("i1i")), self.jobs.count());
         let mut tally = Tally::new(self.filter.clone().resolved(recording.header())?);
         recording.replay(&context.diagnostics, &mut tally)?;
         let hits = tally.finish(recording.events(), self.event.as_deref(), !self.no_correction);

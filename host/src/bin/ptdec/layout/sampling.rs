@@ -13,6 +13,7 @@ use crate::recording::record::{Sampling, Storage};
 use crate::{Context, Outcome};
 
 #[derive(clap::Args)]
+#[command(mut_arg("tid", |tid| tid.short(None)))]
 pub struct Record {
     /// Sample these events instead; `list` shows those that would be chosen
     #[arg(short, long, value_name = "EVENT")]

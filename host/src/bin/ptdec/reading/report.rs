@@ -4,7 +4,7 @@ use std::io::stdout;
 
 use anyhow::Result;
 use ptdec::analysis::access::Placer;
-use ptdec::analysis::profile::{Attributor, Profiler, Request};
+use ptdec::analysis::profile::{Attributor, Key, Profiler, Request};
 use ptdec::output::recording::{self as output, TableStyle, Text};
 use ptdec::output::{Format, browser};
 use ptdec::sample::{Input, Recording, Sample};
@@ -68,7 +68,8 @@ impl Report {
         }
         recording.decode_traces(self.itrace.or(default), self.jobs.count());
         let options = self.request.resolve(&recording, *format == Format::Text)?;
-        let mut profiler = Profiler::new(options, attributors(&recording));
+        let attributors = attributors(&recording, &options.keys);
+        let mut profiler = Profiler::new(options, attributors);
         let replayed = recording.replay(diagnostics, &mut profiler)?;
         let profile = profiler.finish(recording.events(), &replayed.machine);
         if let Some(why) = profile.why_empty(&recording, &replayed.totals) {
@@ -87,20 +88,25 @@ impl Report {
         stacks::decode_flow(&mut recording, &itrace, default, self.jobs);
         let options = request.resolve(&recording, false)?;
         let filter = options.filter.clone();
-        let profiler = (has_rows || options.by_branch)
-            .then(|| Profiler::new(options, attributors(&recording)));
+        let profiler = (has_rows || options.by_branch).then(|| {
+            let attributors = attributors(&recording, &options.keys);
+            Profiler::new(options, attributors)
+        });
         let recorded = (&recording, &self.input.search);
         stacks::browse(recorded, filter, profiler, self.style.percent_limit, context)
     }
 }
 
 /// The other analyses that know more of these samples than their addresses.
-fn attributors(recording: &Recording) -> Vec<Attributor<'static>> {
+fn attributors(recording: &Recording, keys: &[Key]) -> Vec<Attributor<'static>> {
     let mut attributors: Vec<Attributor<'_>> = Vec::new();
     if recording.events().iter().any(|event| event.attr.kind == Attr::BREAKPOINT) {
         let mut placer = Placer::default();
         attributors
             .push(Box::new(move |sample, attribution| placer.attribute(sample, attribution)));
+    }
+    if keys.contains(&Key::Type) || keys.contains(&Key::Member) {
+        attributors.push(ptdec::analysis::heat::attributor());
     }
     attributors
 }
