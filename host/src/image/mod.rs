@@ -14,6 +14,7 @@ mod demangle;
 mod disassemble;
 pub mod dwarf;
 mod elf;
+mod elf_symbols;
 mod jit;
 mod kallsyms;
 mod locate;

@@ -30,6 +30,8 @@ pub enum Problem {
         path.display(), id.map_or(String::new(), |id| format!(" (build id {id})"))
     )]
     NoDebugInfo { path: PathBuf, id: Option<BuildId> },
+    #[error("some code in {} has no types in its debug information\n  build that part with -g (debug = 2 in Cargo); assembly and Rust's own library have none", path.display())]
+    PartialDebugInfo { path: PathBuf },
     #[error(
         "the debug information in {} is damaged ({cause}), so some of it was left out\n  build the file again, or reinstall its debug package",
         path.display()

@@ -164,7 +164,7 @@ impl Layout {
 
     /// The whole bytes, and the further bits, that lie unused after the last member.
     pub fn padding(&self) -> (u64, u64) {
-        self.own_members().last().map_or((0, 0), |last| last.split(self.padding_bits))
+        self.own_members().last().map_or((self.size, 0), |last| last.split(self.padding_bits))
     }
 }
 

@@ -176,3 +176,29 @@ fn flipped_bytes_never_cause_a_panic() {
     }
     assert!(with_frames > 100, "only {with_frames} files were read far enough to test anything");
 }
+
+#[test]
+fn the_cpp_library_is_demangled_as_the_library_behind_perf_does() {
+    let shop = Workshop::new();
+    let Some(path) = shop.tool("c++ -print-file-name=libstdc++.so") else { return };
+    let path = std::env::var("PTDEC_CPP_LIBRARY").unwrap_or(path);
+    let mut entries = Binary::open(path.trim().as_ref()).unwrap().entries();
+    entries.retain(|entry| !entry.kind.is_data());
+    let mangled: Vec<_> = entries.iter().map(|entry| str::from_utf8(entry.name).unwrap()).collect();
+    shop.write("names", mangled.join("\n"));
+    let Some(theirs) = shop.tool("c++filt --no-params --no-verbose @names") else { return };
+    let pairs = mangled.iter().map(|name| demangle(name)).zip(theirs.lines());
+    let differing: Vec<_> = pairs.filter(|(ours, theirs)| ours != theirs).collect();
+    assert!(mangled.len() > 1000);
+    let shown: String = differing
+        .iter()
+        .step_by(differing.len() / 25 + 1)
+        .map(|(ours, theirs)| format!("\n\n{ours}\n{theirs}"))
+        .collect();
+    assert!(
+        differing.len() * 100 < mangled.len(),
+        "{} of {} differ:{shown}",
+        differing.len(),
+        mangled.len()
+    );
+}

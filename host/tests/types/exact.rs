@@ -9,7 +9,7 @@ use crate::{fields, touched};
 fn check_trace(name: &str, source: &str, flags: &str) -> Option<serde_json::Value> {
     let shop = Workshop::new();
     shop.compile(name, source, flags)?;
-    let truth = shop.record("-e intel_pt//u --emulate --filter work -- ./program")?.stdout;
+    let truth = shop.record("-e intel_pt//u --emulate --filter under+work -- ./program")?.stdout;
     let truth: BTreeSet<_> = truth.lines().map(str::to_owned).collect();
     let names: BTreeSet<_> = truth.iter().filter_map(|line| line.split(' ').next()).collect();
     let line = names.iter().fold("types".to_owned(), |line, name| format!("{line} -C {name}"));

@@ -37,6 +37,9 @@ fn compare_with_pahole(shop: &Workshop, path: &str, least: usize) {
     let ours = shop.ptdec(&format!("types --elf {path}")).exits(0).stdout;
     let (ours, theirs) = (figures(&ours), figures(&theirs));
     assert!(theirs.len() >= least, "only {} structs", theirs.len());
+    // pahole 1.24 gives an `_Atomic` member the size 0.
+    let theirs: BTreeMap<_, _> =
+        theirs.into_iter().filter(|(name, _)| !name.contains("atomic")).collect();
     let differing: Vec<_> =
         theirs.iter().filter(|(name, figures)| ours.get(*name) != Some(figures)).collect();
     let first = differing.first().map(|(name, theirs)| (name, ours.get(*name), theirs));

@@ -18,9 +18,9 @@ use serde_json::Value;
 use workshop::Workshop;
 
 impl Workshop {
-    /// Runs ptdec here, with a line of words.
+    /// Runs ptdec here, with a line of words. A `+` is a space inside a word.
     fn ptdec(&self, line: &str) -> Ran {
-        run(self.enter(ptdec().args(line.split_whitespace())))
+        run(self.enter(ptdec().args(line.split_whitespace().map(|word| word.replace('+', " ")))))
     }
 
     /// The JSON objects of one type from a command that must succeed.

@@ -96,7 +96,7 @@ fn a_suggestion_parts_what_different_threads_write() {
         suggestion["offsets"][place].as_u64().unwrap() / 64
     };
     let lines = std::collections::BTreeSet::from(["produced", "consumed", "limit"].map(line));
-    assert_eq!((lines.len(), line("rarely")), (3, line("limit")), "{suggestion}");
+    assert_eq!((lines.len(), line("rarely")), (3, line("produced")), "{suggestion}");
 }
 
 #[test]

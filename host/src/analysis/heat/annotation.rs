@@ -12,7 +12,7 @@ use super::skid::{bits, function_at};
 use super::{Counts, Hit, Hits, Resolver, Source};
 use crate::image::{BuildId, Disassembler, Image, Problem, Search, instructions};
 use crate::sys::MappedFile;
-use crate::types::{MemberName, is_named};
+use crate::types::{Attribution, MemberName, Reason, is_named};
 
 /// What a percentage is a share of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -50,6 +50,8 @@ pub struct AnnotatedInstruction {
     pub source: Option<SourceText>,
     /// The members that it touches.
     pub member: Option<MemberName>,
+    /// Why it has none.
+    pub reason: Option<Reason>,
     /// Its share, as the [`PercentType`] asks.
     pub percent: f64,
     /// All its samples.
@@ -202,6 +204,7 @@ impl<'h> Annotation<'h> {
                 .filter(|it| it.line > 0)
                 .map(|it| self.source(it.file, it.line)),
             member: MemberName::joined(self.resolver.names(image, &attribution)),
+            reason: if let Attribution::Other(reason) = attribution { Some(reason) } else { None },
             percent: 100.0 * part as f64 / whole.max(1) as f64,
             counts,
             corrected: sum(|hit| hit.is_corrected).samples,

@@ -283,8 +283,8 @@ fn problems(image: &Image, reasons: &BTreeMap<Reason, u64>) -> Vec<(Problem, u64
         .get(&Reason::NoCode)
         .filter(|_| image.binary().is_none_or(|it| it.elf().is_debug_only()));
     let no_types = reasons.get(&Reason::NoDebugInfo).zip(image.binary()).map(|(&count, binary)| {
-        let (path, id) = (binary.elf().path().to_owned(), binary.elf().build_id());
-        (binary.problems().into_iter().next().unwrap_or(Problem::NoDebugInfo { path, id }), count)
+        let partial = Problem::PartialDebugInfo { path: binary.elf().path().to_owned() };
+        (binary.problems().into_iter().next().unwrap_or(partial), count)
     });
     no_code.map(|&count| (image.code_problem(), count)).into_iter().chain(no_types).collect()
 }

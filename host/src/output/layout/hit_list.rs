@@ -29,6 +29,7 @@ fn object(
         "offset": instruction.address - function.start, "instruction": instruction.text,
         "symbol": function.name, "ip": hex(instruction.address), "dso": function.dso,
         "struct": member.map(|it| &it.record), "member": member.map(|it| &it.member),
+        "reason": instruction.reason.map(Reason::name),
         "file": line.map(|it| &it.file), "line": line.map(|it| it.line),
         "binary": function.file.as_deref().map(Path::to_string_lossy), "build_id": function.build_id.map(|id| id.to_string()),
         "source": source.name(), "corrected": instruction.corrected > 0,

@@ -106,7 +106,7 @@ fn coverage_object(heat: &Heat) -> Value {
     let reasons = |is_failure| {
         let chosen =
             coverage.reasons.iter().filter(|(reason, _)| reason.is_failure() == is_failure);
-        Value::from_iter(chosen.map(|(reason, &count)| (reason.words().replace(' ', "_"), count)))
+        Value::from_iter(chosen.map(|(reason, &count)| (reason.name(), count)))
     };
     json!({
         "type": "coverage", "attributed": coverage.attributed, "unattributed": coverage.unattributed(),

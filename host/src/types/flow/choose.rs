@@ -37,8 +37,7 @@ impl Reading {
 impl Solver<'_, '_> {
     /// The variables on the stack that hold `address` at the instruction `index`, innermost first.
     fn locals(&self, index: usize, address: &Value, state: &State) -> Vec<(View, Form)> {
-        let live =
-            self.facts.locals.iter().rev().filter(|local| local.instructions.contains(&index));
+        let live = self.facts.locals(index);
         let holders = live.filter_map(|local| {
             let anchor = match local.anchor {
                 Anchor::Frame => 0,
@@ -64,11 +63,9 @@ impl Solver<'_, '_> {
         });
         let there = self
             .facts
-            .locals
-            .iter()
-            .rev()
+            .locals(index)
             .filter(|local| Some((local.anchor, local.offset, local.form)) == place);
-        there.filter(|local| local.instructions.contains(&index)).map(|local| local.ty).collect()
+        there.map(|local| local.ty).collect()
     }
 
     /// The views of `address` that the access fits, the most trusted first.
@@ -191,12 +188,12 @@ impl Solver<'_, '_> {
             () if readings.iter().any(is_scalar) => Reason::Scalar,
             () if records().any(|view| view.term.stride != 0) => Reason::VariableOffset,
             () if records().next().is_some() => Reason::OutsideType,
-            // Literals, jump tables, the linker's tables and the stack guard have no symbol.
             () if address.region == Region::Static
-                && self.program.binary.symbols().find(address.term.offset as u64).is_none() =>
+                && self.program.is_literal(address.term.offset as u64) =>
             {
                 Reason::Scalar
             }
+            // The stack guard lies just past the thread's own variables.
             () if address.region == Region::ThreadLocal
                 && address.term.offset >= self.program.thread_local_size =>
             {

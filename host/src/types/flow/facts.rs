@@ -13,7 +13,13 @@ use crate::types::graph::LARGEST;
 use crate::types::touch::Probe;
 use crate::types::{TypeId, Types};
 
+pub const RAX: usize = 0;
+pub const RDX: usize = 2;
 pub const RSP: usize = 4;
+pub const RDI: usize = 7;
+
+/// The variables in memory are listed once for each run of this many instructions.
+const RUN: usize = 32;
 
 /// The processor's number for each of DWARF's.
 fn register(dwarf: u16) -> Option<usize> {
@@ -62,7 +68,9 @@ pub struct Facts {
     pub pointers: Vec<Vec<Pointer>>,
     /// For each instruction: a register, and how far below the frame's top it points.
     pub frames: Vec<Option<(usize, i64)>>,
-    pub locals: Vec<Local>,
+    locals: Vec<Local>,
+    /// The places in `locals` of those that live in each run of instructions.
+    locals_by_run: Vec<Vec<usize>>,
     /// The types that are known to lie in runs.
     pub arrays: FxHashSet<TypeId>,
     frame_base: Option<(Anchor, i64)>,
@@ -105,7 +113,19 @@ impl Facts {
             };
         }
         facts.read_scope(function, &ranges, code, types, 0);
+        facts.locals_by_run = vec![Vec::new(); count.div_ceil(RUN)];
+        for (at, Local { instructions, .. }) in facts.locals.iter().enumerate() {
+            let runs =
+                &mut facts.locals_by_run[instructions.start / RUN..instructions.end.div_ceil(RUN)];
+            runs.iter_mut().for_each(|run| run.push(at));
+        }
         facts
+    }
+
+    /// The variables in memory at the instruction `index`, innermost first.
+    pub fn locals(&self, index: usize) -> impl Iterator<Item = &Local> {
+        let near = self.locals_by_run[index / RUN].iter().rev().map(|&at| &self.locals[at]);
+        near.filter(move |local| local.instructions.contains(&index))
     }
 
     fn read_scope<'a>(
@@ -282,6 +302,20 @@ fn locations(variable: Die<'_>, scope: &[Range<u64>]) -> Vec<(Range<u64>, Expres
         }
     }
     found
+}
+
+/// The registers in which `function`, when it is entered at `entry`, expects pointers.
+pub fn parameters<'a>(function: Die<'a>, entry: u64, types: &mut Types<'a>) -> Vec<Pointer> {
+    let (mut facts, ranges) =
+        (Facts { pointers: vec![Vec::new()], ..Facts::default() }, function.ranges());
+    for parameter in function.children().filter(|child| child.tag() == DW_TAG_formal_parameter) {
+        for (_, expression) in
+            locations(parameter, &ranges).into_iter().filter(|(range, _)| range.contains(&entry))
+        {
+            facts.read_location(parameter, expression, 0..1, types);
+        }
+    }
+    facts.pointers.remove(0)
 }
 
 /// The declaration of what each call in `function` calls, by return address.

@@ -5,15 +5,12 @@ use std::collections::BTreeMap;
 use iced_x86::{ConditionCode, FlowControl, Mnemonic, OpKind, Register};
 
 use super::code::{Decoded, number};
-use super::facts::RSP;
+use super::facts::{RAX, RDI, RDX, RSP};
 use super::solve::Solver;
 use super::value::{Origin, Region, Value, View};
 use crate::types::touch::Probe;
 use crate::types::{Shape, TypeId, Types};
 
-const RAX: usize = 0;
-const RDX: usize = 2;
-const RDI: usize = 7;
 /// Past this many stack slots, only those that hold pointers are followed, up to twice as many.
 const MOST_SLOTS: usize = 64;
 /// Where the stack is taken to go on after it has been aligned by an unknown amount.
@@ -137,6 +134,7 @@ impl Solver<'_, '_> {
         if instruction.op_kind(operand) == OpKind::Memory {
             let address = self.address(index, state);
             if address.region != Region::Stack
+                && self.lessons.is_some()
                 && self.code.instructions[index].size() == 8
                 && let Some(view) =
                     self.pointee(index, &address, state).filter(|view| !view.is_hint)

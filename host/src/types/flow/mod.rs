@@ -10,6 +10,7 @@ mod bits;
 mod choose;
 mod code;
 mod facts;
+mod hints;
 mod machine;
 mod program;
 mod solve;
@@ -59,7 +60,12 @@ impl Reason {
         self > Self::BlockCopy
     }
 
-    /// A few words for people. With underscores, they are its name in JSON.
+    /// Its name in JSON.
+    pub fn name(self) -> String {
+        self.words().replace(' ', "_")
+    }
+
+    /// A few words for people.
     pub fn words(self) -> &'static str {
         match self {
             Self::NoMemory => "no memory operand",

@@ -35,6 +35,8 @@ const NEVER_RETURN: [&str; 14] = [
 pub struct Callee<'a> {
     pub name: Option<&'a str>,
     pub die: Option<Die<'a>>,
+    /// Where it starts, if it is in this binary.
+    pub address: Option<u64>,
 }
 
 impl Callee<'_> {
@@ -95,6 +97,7 @@ impl<'a> Program<'a> {
         Callee {
             name: name.or_else(|| self.imports.get(&slot?).copied()),
             die: declared.or_else(defined),
+            address: target.filter(|_| !is_stub),
         }
     }
 
@@ -140,6 +143,17 @@ impl<'a> Program<'a> {
         let is_per_cpu =
             matches!(self.binary.symbols().find(place)?.name, "this_cpu_off" | "__per_cpu_offset");
         is_per_cpu.then(|| Value::at(Region::PerCpu, 0))
+    }
+
+    /// Whether `address` is in a literal, a jump table or one of the linker's tables, none of which
+    /// the source names.
+    pub fn is_literal(&self, address: u64) -> bool {
+        let symbol = self.binary.symbols().find(address);
+        symbol.is_none_or(|symbol| {
+            ["anon.", "str.", "CSWTCH.", "_GLOBAL_OFFSET_TABLE_"]
+                .iter()
+                .any(|it| symbol.name.starts_with(it))
+        })
     }
 
     /// What `__tls_get_addr` returns for the pair of words at `argument`.

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::code::Code;
-use super::facts::{self, Facts, RSP};
+use super::facts::{self, Facts, RDI, RSP};
+use super::hints::Lessons;
 use super::machine::State;
 use super::program::{Callee, Program};
 use super::value::{Origin, Region, Term, Value, View};
@@ -19,6 +20,7 @@ const MOST_VISITS: usize = 60;
 /// The analysis of one function.
 pub struct Solver<'p, 'a> {
     pub program: &'p mut Program<'a>,
+    pub function: Die<'a>,
     pub unit: &'a Unit,
     pub code: &'p Code,
     pub facts: Facts,
@@ -26,7 +28,8 @@ pub struct Solver<'p, 'a> {
     pub callees: FxHashMap<u64, Callee<'a>>,
     /// The types that later code gives to values that arose without one.
     hints: FxHashMap<Origin, Vec<View>>,
-    lessons: Option<FxHashMap<Origin, Vec<View>>>,
+    /// Kept while the first solution is read out.
+    pub lessons: Option<Lessons>,
 }
 
 /// What each instruction of `function` touches, by address.
@@ -42,25 +45,24 @@ pub fn solve<'a>(program: &mut Program<'a>, function: Die<'a>) -> FxHashMap<u64,
         return FxHashMap::default();
     };
     let facts = Facts::read(function, &code, program.binary, &mut program.types);
-    let (unit, hints) = (function.unit(), FxHashMap::default());
-    let mut solver = Solver {
-        program,
-        unit,
-        code: &code,
-        facts,
-        callees,
-        hints,
-        lessons: Some(FxHashMap::default()),
-    };
+    let (unit, hints, lessons) = (function.unit(), FxHashMap::default(), Some(Lessons::default()));
+    let mut solver =
+        Solver { program, function, unit, code: &code, facts, callees, hints, lessons };
     let entry = code.block_of(entry);
-    let first = solver.attribute_all(entry);
-    solver.hints = solver.lessons.take().unwrap_or_default();
-    let is_open = |attribution: &Attribution| matches!(attribution, Attribution::Other(reason) if reason.is_failure());
-    if solver.hints.is_empty() || !first.values().any(is_open) {
-        first
-    } else {
-        solver.attribute_all(entry)
+    let mut found = solver.attribute_all(entry);
+    solver.hints = solver.take_hints();
+    if !solver.hints.is_empty() {
+        found = solver.attribute_all(entry);
     }
+    // A unit with only line tables describes its functions, but no type.
+    if unit.outline(solver.program.info).types.is_empty()
+        && solver.facts.pointers.iter().all(Vec::is_empty)
+    {
+        let unknown =
+            found.values_mut().filter(|it| **it == Attribution::Other(Reason::UnknownType));
+        unknown.for_each(|it| *it = Attribution::Other(Reason::NoDebugInfo));
+    }
+    found
 }
 
 impl Solver<'_, '_> {
@@ -79,6 +81,7 @@ impl Solver<'_, '_> {
                         decoded.uses_stack,
                     )),
                 };
+                solver.study(index, &attribution, state);
                 found.insert(decoded.instruction.ip(), attribution);
             });
         }
@@ -94,6 +97,7 @@ impl Solver<'_, '_> {
         let mut dispatch: Option<State> = None;
         let mut first = State::unknown();
         first.registers[RSP] = Value::at(Region::Stack, -8);
+        first.registers[RDI].views.extend(self.result_place(code.blocks[entry].instructions.start));
         states[entry] = Some(first);
         let (mut pending, mut cursor) = (BTreeSet::from([entry]), 0);
         let mut has_dispatched = true;
@@ -130,6 +134,14 @@ impl Solver<'_, '_> {
             }
         }
         vec![None; code.blocks.len()]
+    }
+
+    /// The caller passes the place for a large result in the first register, and DWARF does not say so.
+    fn result_place(&mut self, entry: usize) -> Option<View> {
+        let ty = self.program.types.type_of(self.function);
+        let is_taken = self.facts.pointers[entry].iter().any(|pointer| pointer.register == RDI);
+        let is_large = self.program.types.size(ty) > 16 && self.program.types.record(ty).is_some();
+        (is_large && !is_taken).then(|| View::new(ty, 0))
     }
 
     fn merge(&self, known: &mut Option<State>, new: &State) -> bool {
@@ -196,23 +208,6 @@ impl Solver<'_, '_> {
             if is_whole(offset) && is_whole(stride) {
                 self.facts.arrays.insert(view.ty);
             }
-        }
-    }
-
-    /// Notes that the place where `value` arose gave a pointer, for the next round.
-    pub fn learn(&mut self, value: &Value, view: View) {
-        let (Some(lessons), Some(origin), 1) = (&mut self.lessons, value.origin, value.term.stride)
-        else {
-            return;
-        };
-        let is_news =
-            value.region == Region::Number && value.views.iter().all(|old| old.ty != view.ty);
-        if is_news && self.program.types.record(view.ty).is_some() {
-            let term =
-                Term { offset: view.term.offset.wrapping_sub(value.term.offset), ..view.term };
-            let (known, hint) =
-                (lessons.entry(origin).or_default(), View { term, is_hint: true, ..view });
-            known.extend(known.iter().all(|old| old.ty != view.ty).then_some(hint));
         }
     }
 

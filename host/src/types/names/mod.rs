@@ -84,10 +84,7 @@ pub fn resolve(binary: &Binary, name: &str) -> Result<Place, NameError> {
         None if matches!(entry.kind, SymbolKind::Code | SymbolKind::Resolver) => {
             no_type(&"it is a function")
         }
-        None => no_type(&Problem::NoDebugInfo {
-            path: format!("the part of {} that defines it", info.path().display()).into(),
-            id: None,
-        }),
+        None => no_type(&Problem::PartialDebugInfo { path: info.path().to_owned() }),
     })?;
     let mut types = Types::new(info);
     let ty = types.type_of(variable);
