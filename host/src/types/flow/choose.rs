@@ -113,8 +113,12 @@ impl Solver<'_, '_> {
             }
         }
         drop_disputed_hints(&mut readings);
-        readings.sort_by_key(|reading| {
-            (reading.view.is_hint, fit(&reading.leaves) < Some(Fit::Several))
+        // That a pointer leads into a run of values is an inference, which a view in bounds beats.
+        let is_beyond = |view: View| {
+            view.term.stride == 0 && view.term.offset as u64 >= self.program.types.size(view.ty)
+        };
+        readings.sort_by_key(|it| {
+            (is_beyond(it.view), it.view.is_hint, fit(&it.leaves) < Some(Fit::Several))
         });
         readings
     }
