@@ -9,7 +9,8 @@ use std::process::{Command, Output, Stdio};
 /// on the first two. The message goes round the harness's capture, so that it is always seen.
 pub fn skip(lack: &str, why: &str) {
     let test = std::thread::current().name().unwrap_or("test").to_owned();
-    writeln!(std::io::stderr(), "\nSKIPPED ({lack}) {test}: {why}").unwrap();
+    let message = format!("\nSKIPPED ({lack}) {test}: {why}\n");
+    std::io::stderr().write_all(message.as_bytes()).unwrap();
 }
 
 /// A path under `../shared`, or a skip.
