@@ -80,7 +80,7 @@ fn unmatched_events_are_counted_and_never_become_waits() {
     );
     let blocked = json!([[2, "tasklist_lock", "first_caller", 103]]);
     assert_eq!(all(&ran, "blocked", "tid name symbol wait_ns"), blocked);
-    assert!(ran.stderr.contains("1 waits have no end"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("waits without an end are left out: 1"), "{}", ran.stderr);
     run("report --strict", CONTENTION, script).exits(3);
 }
 
@@ -209,6 +209,23 @@ fn sleeping_again_for_a_mutex_goes_on_with_the_wait() {
 }
 
 #[test]
+fn a_long_pause_is_part_of_a_wait_only_where_waiters_release_the_mutex() {
+    let ran = report(FUTEX, |events| {
+        for (address, start) in [(0x5000, 1_000_000), (0x6000, 9_000_000)] {
+            for (round, time) in (0..3).map(|round| (round, start + round * 1_000_000)) {
+                events.add(time, 1, "enter_futex", &[address, WAIT, 2]);
+                events.add(time + 10, 1, "exit_futex", &[0]);
+                if (address, round) == (0x5000, 0) {
+                    events.add(time + 20, 1, "enter_futex", &[address, WAKE, 1]);
+                }
+            }
+        }
+    });
+    let expected = json!([["0x5000", 2, 1_000_020], ["0x6000", 3, 30]]);
+    assert_eq!(all(&ran, "lock", "name contended wait_total_ns"), expected);
+}
+
+#[test]
 fn a_counter_is_not_taken_for_a_mutex() {
     let ran = report(FUTEX, |events| {
         for value in 1..4 {
@@ -217,7 +234,7 @@ fn a_counter_is_not_taken_for_a_mutex() {
         }
     });
     assert_eq!(all(&ran, "lock", "name"), json!([]));
-    assert!(ran.stderr.contains("3 waits (150 ns)"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("3 that ended (150 ns)"), "{}", ran.stderr);
 }
 
 #[test]

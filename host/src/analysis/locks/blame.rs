@@ -11,6 +11,9 @@ use super::{Kind, Locks, Release, Wait};
 
 /// Sorts the releases, and tells each wait which of them fell within it.
 pub fn link(waits: &mut [Wait], releases: &mut Vec<Release>, lock_count: usize) {
+    if releases.is_empty() {
+        return;
+    }
     let mut by_lock = vec![Vec::new(); lock_count];
     releases.drain(..).for_each(|release| by_lock[release.party.lock as usize].push(release));
     let append = |mut own: Vec<Release>| {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::events::Call;
 use super::ledger::{Draft, Ledger, Moment, Open, entry};
@@ -43,6 +43,7 @@ enum Identity {
 struct Sleep {
     open: Open,
     place: Place,
+    is_for_mutex: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -69,6 +70,7 @@ pub struct Futexes {
     /// The lock that each word last stood for, and how many threads sleep on the word.
     words: FxHashMap<Place, (u32, u32)>,
     threads: Vec<State>,
+    released_by_waiters: FxHashSet<u32>,
     /// How often a releasing site, in a space, woke a waiter for a lock without an address.
     wakers: FxHashMap<(u32, (u32, u32)), u64>,
     /// By lock and time of release: when the releasing thread had been idle just before.
@@ -96,7 +98,7 @@ impl Futexes {
             let mut sleep = self.sleep(ledger, now, call, place);
             match before {
                 State::Woken { sleep: earlier, end, result }
-                    if is_retry(ledger, (earlier, end, result), sleep) =>
+                    if self.is_retry((earlier, end, result), sleep) =>
                 {
                     sleep.open.start = earlier.open.start;
                 }
@@ -109,6 +111,19 @@ impl Futexes {
                 self.wake(ledger, now, place, before);
             }
         }
+    }
+
+    /// Whether `next` goes on with an earlier sleep. A thread that has slept for a mutex wakes its
+    /// word when it unlocks it, so two sleeps in a row are one wait. A mutex that other threads
+    /// unlock breaks that rule, so a long pause counts only once a waiter has been seen to keep it.
+    fn is_retry(&self, (earlier, end, result): (Sleep, u64, i64), next: Sleep) -> bool {
+        let is_prompt = next.open.start.saturating_sub(end) < RETRY_NS;
+        let is_pending = next.is_for_mutex && result != TIMED_OUT;
+        (earlier.place, earlier.open.party) == (next.place, next.open.party)
+            && match is_prompt {
+                true => is_pending || INTERRUPTED.contains(&result),
+                false => is_pending && self.released_by_waiters.contains(&next.open.party.lock),
+            }
     }
 
     pub fn exit(&mut self, ledger: &mut Ledger, now: Moment<'_>, result: i64) {
@@ -160,14 +175,16 @@ impl Futexes {
         });
         let word = self.words.entry(place).or_default();
         *word = (lock, word.1 + 1);
-        Sleep {
-            open: ledger.begin(Party { lock, site: stack, thread: now.thread }, now.time),
-            place,
-        }
+        let open = ledger.begin(Party { lock, site: stack, thread: now.thread }, now.time);
+        let is_for_mutex = matches!(kind, Kind::Mutex | Kind::Futex) && call.value == CONTENDED;
+        Sleep { open, place, is_for_mutex }
     }
 
     fn wake(&mut self, ledger: &mut Ledger, now: Moment<'_>, place: Place, before: State) {
         let Some(&(lock, sleepers)) = self.words.get(&place) else { return };
+        if matches!(before, State::Woken { sleep, .. } if sleep.place == place) {
+            self.released_by_waiters.insert(lock);
+        }
         let Draft { address, kind, .. } = ledger.locks[lock as usize];
         if !ledger.wants_release(lock) || (address.is_none() && sleepers == 0) {
             return;
@@ -246,14 +263,4 @@ fn guess(call: Call) -> Primitive {
         _ => Kind::Other,
     };
     Primitive { kind, word: Word::First }
-}
-
-/// Whether `next` goes on with an earlier sleep. A thread that has slept for a mutex always wakes
-/// its word when it unlocks it, so two sleeps in a row are one wait.
-fn is_retry(ledger: &Ledger, (earlier, end, result): (Sleep, u64, i64), next: Sleep) -> bool {
-    let lock = &ledger.locks[next.open.party.lock as usize];
-    let is_mutex = matches!(lock.kind, Kind::Mutex | Kind::Futex) && lock.address.is_some();
-    (earlier.place, earlier.open.party) == (next.place, next.open.party)
-        && next.open.start.saturating_sub(end) < RETRY_NS
-        && (INTERRUPTED.contains(&result) || (is_mutex && result != TIMED_OUT))
 }

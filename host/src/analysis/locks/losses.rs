@@ -28,21 +28,22 @@ pub struct Losses {
 impl Losses {
     /// Tells the user. Lost records are reported by the replay.
     pub fn report(&self, diagnostics: &Diagnostics) {
-        let gaps = [
-            (self.across_losses, "waits are left out because records were lost during them"),
-            (self.unmatched_begins, "waits have no end, and are left out"),
-            (self.unmatched_ends, "waits have no beginning, and are left out"),
-            (self.begun_before, "waits began before the recording, and are left out"),
-            (self.unmatched_releases, "releases have no acquisition, so their holds are not timed"),
-            (
-                self.without_caller,
-                "waits and releases have stacks that show only locking code, and so no call \
-                 site\n  record with `ptdec lock record --stack-size 8192`; a tail call can hide a \
-                 caller too",
-            ),
+        let left_out = [
+            (self.across_losses, "waits during which records were lost"),
+            (self.unmatched_begins, "waits without an end"),
+            (self.unmatched_ends, "waits without a beginning"),
+            (self.begun_before, "waits that began before the recording"),
+            (self.unmatched_releases, "holds without an acquisition"),
         ];
-        for (count, what) in gaps.iter().filter(|(count, _)| *count > 0) {
-            diagnostics.gap(format_args!("{count} {what}"));
+        for (count, what) in left_out.iter().filter(|(count, _)| *count > 0) {
+            diagnostics.gap(format_args!("{what} are left out: {count}"));
+        }
+        if self.without_caller > 0 {
+            diagnostics.gap(format_args!(
+                "waits and releases whose stacks show only locking code have no call site: {}\n  \
+                 record with `ptdec lock record --stack-size 8192`; a tail call can hide a caller too",
+                self.without_caller
+            ));
         }
         if self.unreadable > 0 {
             diagnostics.damage(format_args!(

@@ -13,6 +13,7 @@ use crate::sample::Sample;
 /// In a call chain, the values from here up say whose frames follow.
 const FIRST_MARKER: u64 = 4095u64.wrapping_neg();
 const USER_MARKER: u64 = 512u64.wrapping_neg();
+const MOST_CHAINS: usize = 100_000;
 const ABI_32: u64 = 1;
 const MOST_FRAMES: usize = 127;
 /// How many unwound stacks are remembered for one sampled instruction.
@@ -37,6 +38,8 @@ pub struct Stacks {
     numbers: FxHashMap<Box<[u64]>, u32>,
     /// By the version of the maps, the role and the sampled instruction.
     shapes: FxHashMap<(u64, bool, u64), Vec<Shape>>,
+    /// Recent chains as they are stored, with the version of the kernel's maps at the time.
+    chains: FxHashMap<Box<[u8]>, (u64, u32)>,
     key: Vec<u64>,
     unwinder: Unwinder,
     has_kernel_stack: bool,
@@ -47,6 +50,24 @@ impl Stacks {
     /// The kernel's part of the sample's stack.
     #[inline]
     pub fn in_kernel(&mut self, sample: &Sample<'_>) -> u32 {
+        let (ip, chain) = (sample.fields.ip.to_ne_bytes(), sample.fields.call_chain.as_bytes());
+        let bytes = if chain.len() > 8 { chain } else { &ip };
+        let version = sample.scope.machine.kernel().version();
+        match self.chains.get(bytes) {
+            Some(&(then, stack)) if then == version => stack,
+            _ => {
+                let stack = self.find_in_kernel(sample);
+                if self.chains.len() == MOST_CHAINS {
+                    self.chains.clear();
+                }
+                self.chains.insert(bytes.into(), (version, stack));
+                stack
+            }
+        }
+    }
+
+    #[cold]
+    fn find_in_kernel(&mut self, sample: &Sample<'_>) -> u32 {
         let kernel = sample.scope.machine.kernel();
         self.key.clear();
         self.key.extend([kernel.version(), u64::MAX]);

@@ -141,6 +141,8 @@ struct Grouping<'a> {
     same_lock: Vec<u32>,
     same_thread: Vec<u32>,
     numbers: FxHashMap<[Option<u32>; 3], u32>,
+    /// Each lock's row, where nothing else is a key.
+    by_lock: Vec<Option<u32>>,
     rows: Vec<Row>,
 }
 
@@ -161,6 +163,7 @@ impl<'a> Grouping<'a> {
             same_lock,
             same_thread,
             numbers: FxHashMap::default(),
+            by_lock: vec![None; locks.locks.len()],
             rows: Vec::new(),
         }
     }
@@ -168,6 +171,10 @@ impl<'a> Grouping<'a> {
     /// `None` if the view leaves `party` out.
     #[inline]
     fn row(&mut self, party: Party) -> Option<u32> {
+        self.by_lock[party.lock as usize].or_else(|| self.find_row(party))
+    }
+
+    fn find_row(&mut self, party: Party) -> Option<u32> {
         let Lock { kind, source, .. } = self.locks.locks[party.lock as usize];
         if kind.is_idle() && !self.view.idle {
             return None;
@@ -194,6 +201,7 @@ impl<'a> Grouping<'a> {
         row.lock.take_if(|lock| *lock != party.lock);
         row.kind.take_if(|first| *first != kind);
         row.acquired.take_if(|_| source == Source::Futex);
+        self.by_lock[party.lock as usize] = (self.view.keys == [Key::Lock]).then_some(number);
         Some(number)
     }
 }

@@ -70,12 +70,12 @@ fn mention_idle_waits(locks: &Locks, diagnostics: &Diagnostics) {
         |(count, sum): (u64, u64), wait: &Wait| (count + 1, sum.saturating_add(wait.duration));
     let (count, time) = idle.fold((0, 0), add);
     let blocked = locks.blocked.iter().filter(|blocked| is_idle(blocked.party.lock)).count();
-    let ended = (count > 0).then(|| format!("{count} waits ({})", duration(time).trim_end()));
-    let unended = (blocked > 0).then(|| format!("{blocked} threads that still wait"));
+    let ended = (count > 0).then(|| format!("{count} that ended ({})", duration(time).trim_end()));
+    let unended = (blocked > 0).then(|| format!("{blocked} that did not end"));
     let parts: Vec<_> = ended.into_iter().chain(unended).collect();
     if !parts.is_empty() {
         diagnostics.note(format_args!(
-            "left out as idle (condition variables, joins, pools): {}; --idle shows them",
+            "idle waits (condition variables, joins, pools) are left out: {}; --idle shows them",
             parts.join(" and ")
         ));
     }
