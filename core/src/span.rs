@@ -119,7 +119,8 @@ impl Span {
         if address.wrapping_sub(self.start) >= u64::from(self.size) {
             return None;
         }
-        self.addresses().position(|each| each == address).map(|index| index as u8)
+        let mut numbered = self.addresses().zip(0..MOST_INSTRUCTIONS);
+        numbered.find(|&(each, _)| each == address).map(|(_, index)| index)
     }
 
     /// The first `count` instructions.
