@@ -9,7 +9,7 @@ use crate::{Erratum, Packet};
 pub struct Cue {
     pub kind: CueKind,
     pub offset: u64,
-    pub tsc: Option<u64>,
+    pub tsc: Packed,
     /// The erratum to name if this cue turns out to be an error.
     pub suspect: Option<Erratum>,
 }
@@ -32,12 +32,41 @@ pub enum CueKind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Status {
     /// Present exactly when tracing is on.
-    pub ip: Option<u64>,
-    pub cr3: Option<u64>,
-    pub vmcs: Option<u64>,
+    pub ip: Packed,
+    pub cr3: Packed,
+    pub vmcs: Packed,
     pub exec: Option<Exec>,
     pub in_tx: bool,
     pub ratio: Option<u8>,
+}
+
+/// An `Option<u64>` in 9 bytes rather than 16. A microcontroller feels the difference.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Packed(Option<[u8; 8]>);
+
+impl Packed {
+    pub const NONE: Self = Self(None);
+
+    #[inline(always)]
+    pub fn get(self) -> Option<u64> {
+        self.0.map(u64::from_ne_bytes)
+    }
+
+    #[inline(always)]
+    pub fn is_none(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn take(&mut self) -> Option<u64> {
+        core::mem::take(self).get()
+    }
+}
+
+impl From<Option<u64>> for Packed {
+    #[inline(always)]
+    fn from(value: Option<u64>) -> Self {
+        Self(value.map(u64::to_ne_bytes))
+    }
 }
 
 /// What a MODE.Exec says.
@@ -64,9 +93,9 @@ impl Status {
     #[inline(always)]
     pub fn absorb(&mut self, packet: &Packet) -> bool {
         match *packet {
-            Packet::Fup(ip) => self.ip = ip.address(),
-            Packet::Pip { cr3, .. } => self.cr3 = Some(cr3),
-            Packet::Vmcs { base } => self.vmcs = Some(base),
+            Packet::Fup(ip) => self.ip = ip.address().into(),
+            Packet::Pip { cr3, .. } => self.cr3 = Some(cr3).into(),
+            Packet::Vmcs { base } => self.vmcs = Some(base).into(),
             Packet::ModeExec { cs_l, cs_d, interrupts } => {
                 self.exec = Some(Exec::new(cs_l, cs_d, interrupts));
             }

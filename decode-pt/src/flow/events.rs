@@ -7,7 +7,7 @@ use ptdec_core::x86::Class;
 use ptdec_core::{Cause, EventKind, FlowSink};
 
 use super::cue::{Cue, CueKind, Exec};
-use super::held::{FupOwner, SpaceChange};
+use super::held::{BranchEvent, FupOwner, SpaceChange};
 use super::rules::Goal;
 use super::tracker::{Handled, MISPLACED, Tracing, Tracker};
 use super::walker::{Arrival, Context, Stop};
@@ -115,12 +115,13 @@ impl Tracker {
             Some(FupOwner::Ptwrite { payload, size }) => {
                 self.emit(EventKind::Ptwrite { payload, size }, offset, Some(ip), sink);
             }
-            Some(FupOwner::Branch(kind)) if is_on => self.held.branch_event = Some(kind),
+            Some(FupOwner::Branch(event)) if is_on => self.held.branch_event = Some(event),
             Some(FupOwner::Interruption(kind)) if is_on => {
                 self.place(kind, offset, Some(ip), sink);
                 self.tracing = Tracing::Interrupted;
             }
-            Some(FupOwner::Event(kind) | FupOwner::Branch(kind) | FupOwner::Interruption(kind)) => {
+            Some(FupOwner::Branch(event)) => self.emit(event.kind(), offset, Some(ip), sink),
+            Some(FupOwner::Event(kind) | FupOwner::Interruption(kind)) => {
                 self.place(kind, offset, Some(ip), sink);
             }
             Some(FupOwner::ExecutionStop) => self.execution_stop(offset, Some(ip), sink),
@@ -219,30 +220,26 @@ impl Tracker {
         offset: u64,
         sink: &mut dyn FlowSink,
     ) -> Handled {
-        use EventKind::{Iret, Rsm, Sipi, Syscall, Uiret, VmEntry};
+        use EventKind::{Rsm, Sipi};
         let Some(kind) = kind else {
             return if has_ip { self.await_fup(FupOwner::Unknown) } else { Ok(()) };
         };
-        let is_instruction = matches!(kind, Iret | Uiret | VmEntry | Syscall);
-        match (has_ip, self.tracing == Tracing::On) {
-            (true, _) if is_instruction => return self.await_fup(FupOwner::Branch(kind)),
-            (true, _) => return self.await_fup(FupOwner::Event(kind)),
-            (false, true) if is_instruction => self.held.branch_event = Some(kind),
-            (false, true) if !matches!(kind, Rsm | Sipi { .. }) => {
+        match (has_ip, self.tracing == Tracing::On, BranchEvent::of(&kind)) {
+            (true, _, Some(event)) => return self.await_fup(FupOwner::Branch(event)),
+            (true, _, None) => return self.await_fup(FupOwner::Event(kind)),
+            (false, true, Some(event)) => self.held.branch_event = Some(event),
+            (false, true, None) if !matches!(kind, Rsm | Sipi { .. }) => {
                 return self.await_fup(FupOwner::Interruption(kind));
             }
-            (false, _) => self.emit(kind, offset, None, sink),
+            (false, ..) => self.emit(kind, offset, None, sink),
         }
         Ok(())
     }
 
     fn execution_stop(&mut self, offset: u64, ip: Option<u64>, sink: &mut dyn FlowSink) {
-        let stop = Some(EventKind::ExecutionStop);
-        for kind in
-            [self.held.take_mwait(), stop, self.held.take_power_entry()].into_iter().flatten()
-        {
-            self.emit(kind, offset, ip, sink);
-        }
+        self.release_mwait(offset, ip, sink);
+        self.emit(EventKind::ExecutionStop, offset, ip, sink);
+        self.release_power_entry(offset, ip, sink);
     }
 
     fn space(
@@ -307,8 +304,8 @@ impl Tracker {
 
     /// Reports the events that the branch just taken has caused.
     pub(super) fn after_branch(&mut self, offset: u64, context: &mut Context<'_, '_>) {
-        if let Some(kind) = self.held.branch_event.take() {
-            self.emit(kind, offset, None, context.sink);
+        if let Some(event) = self.held.branch_event.take() {
+            self.emit(event.kind(), offset, None, context.sink);
         }
         for change in core::mem::take(&mut self.held.spaces).into_iter().flatten() {
             self.change_space(change, offset, context);
@@ -344,16 +341,15 @@ impl Tracker {
 
     fn release_fup_owner(&mut self, offset: u64, sink: &mut dyn FlowSink) {
         match self.held.fup_owner.take() {
-            Some(FupOwner::Event(kind) | FupOwner::Branch(kind) | FupOwner::Interruption(kind)) => {
+            Some(FupOwner::Branch(event)) => self.emit(event.kind(), offset, None, sink),
+            Some(FupOwner::Event(kind) | FupOwner::Interruption(kind)) => {
                 self.place(kind, offset, None, sink);
             }
             Some(FupOwner::Ptwrite { payload, size }) => {
                 self.emit(EventKind::Ptwrite { payload, size }, offset, None, sink);
             }
             Some(FupOwner::ExecutionStop) => {
-                if let Some(kind) = self.held.take_power_entry() {
-                    self.emit(kind, offset, None, sink);
-                }
+                self.release_power_entry(offset, None, sink);
                 self.execution_stop(offset, None, sink);
             }
             Some(FupOwner::Unknown) | None => {}
@@ -361,8 +357,19 @@ impl Tracker {
     }
 
     fn release_power_events(&mut self, offset: u64, sink: &mut dyn FlowSink) {
-        for kind in [self.held.take_mwait(), self.held.take_power_entry()].into_iter().flatten() {
-            self.emit(kind, offset, None, sink);
+        self.release_mwait(offset, None, sink);
+        self.release_power_entry(offset, None, sink);
+    }
+
+    fn release_mwait(&mut self, offset: u64, ip: Option<u64>, sink: &mut dyn FlowSink) {
+        if let Some((hints, extensions)) = self.held.mwait.take() {
+            self.emit(EventKind::Mwait { hints, extensions }, offset, ip, sink);
+        }
+    }
+
+    fn release_power_entry(&mut self, offset: u64, ip: Option<u64>, sink: &mut dyn FlowSink) {
+        if let Some((state, sub_state, hardware)) = self.held.power_entry.take() {
+            self.emit(EventKind::PowerEntry { state, sub_state, hardware }, offset, ip, sink);
         }
     }
 }

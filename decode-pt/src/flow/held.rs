@@ -2,7 +2,7 @@
 
 use ptdec_core::{Cause, EventKind};
 
-use super::cue::Exec;
+use super::cue::{Exec, Packed};
 
 /// The event that the next FUP will place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,7 +12,7 @@ pub enum FupOwner {
     /// It happens at the FUP's address, and an asynchronous branch follows from there.
     Interruption(EventKind),
     /// It follows the branch at the FUP's address.
-    Branch(EventKind),
+    Branch(BranchEvent),
     /// A PTW, which follows the instruction at the FUP's address.
     Ptwrite {
         payload: u64,
@@ -23,13 +23,43 @@ pub enum FupOwner {
     Unknown,
 }
 
+/// The events that a branch instruction causes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BranchEvent {
+    Iret,
+    Uiret,
+    VmEntry,
+    Syscall,
+}
+
+impl BranchEvent {
+    pub fn of(kind: &EventKind) -> Option<Self> {
+        match kind {
+            EventKind::Iret => Some(Self::Iret),
+            EventKind::Uiret => Some(Self::Uiret),
+            EventKind::VmEntry => Some(Self::VmEntry),
+            EventKind::Syscall => Some(Self::Syscall),
+            _ => None,
+        }
+    }
+
+    pub fn kind(self) -> EventKind {
+        match self {
+            Self::Iret => EventKind::Iret,
+            Self::Uiret => EventKind::Uiret,
+            Self::VmEntry => EventKind::VmEntry,
+            Self::Syscall => EventKind::Syscall,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Held {
     pub fup_owner: Option<FupOwner>,
     /// Applies at the next TIP or TIP.PGE.
     pub exec: Option<Exec>,
     /// These three follow the next branch that uses the trace.
-    pub branch_event: Option<EventKind>,
+    pub branch_event: Option<BranchEvent>,
     pub spaces: [Option<SpaceChange>; 2],
     /// These two wait for an EXSTOP.
     pub mwait: Option<(u32, u32)>,
@@ -58,23 +88,14 @@ impl Held {
     pub fn has_power_events(&self) -> bool {
         self.mwait.is_some() || self.power_entry.is_some()
     }
-
-    pub fn take_mwait(&mut self) -> Option<EventKind> {
-        self.mwait.take().map(|(hints, extensions)| EventKind::Mwait { hints, extensions })
-    }
-
-    pub fn take_power_entry(&mut self) -> Option<EventKind> {
-        let (state, sub_state, hardware) = self.power_entry.take()?;
-        Some(EventKind::PowerEntry { state, sub_state, hardware })
-    }
 }
 
 /// The EVDs that wait for their CFE.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EventData {
-    cr2: Option<u64>,
-    qualification: Option<u64>,
-    reason: Option<u64>,
+    cr2: Packed,
+    qualification: Packed,
+    reason: Packed,
 }
 
 impl EventData {
@@ -85,7 +106,9 @@ impl EventData {
             2 => &mut self.reason,
             _ => return Ok(()),
         };
-        slot.replace(payload).map_or(Ok(()), |_| Err(Cause::BadContext))
+        core::mem::replace(slot, Some(payload).into())
+            .get()
+            .map_or(Ok(()), |_| Err(Cause::BadContext))
     }
 
     /// The event of a CFE, which uses up the data; `None` if its type is not known.

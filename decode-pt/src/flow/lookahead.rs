@@ -3,7 +3,7 @@
 //! Four errata lie about just that. Where a workaround is off, the packet that will be refused is
 //! marked with the erratum's name.
 
-use super::cue::{Cue, CueKind, Status};
+use super::cue::{Cue, CueKind, Packed};
 use crate::{Config, Erratum, Packet};
 
 /// A change to the cues after the first.
@@ -15,10 +15,10 @@ pub enum Edit {
 
 #[inline]
 pub fn is_in_doubt(cue: &Cue) -> bool {
-    matches!(
-        cue.kind,
-        CueKind::Packet(Packet::Overflow) | CueKind::Status(Status { ip: Some(_), .. })
-    )
+    match &cue.kind {
+        CueKind::Status(status) => !status.ip.is_none(),
+        kind => matches!(kind, CueKind::Packet(Packet::Overflow)),
+    }
 }
 
 /// Rewrites `first` by what `later` shows; `None` if that is not yet enough.
@@ -31,7 +31,7 @@ pub fn settle(
     let mut ahead = Ahead { later, config, must_decide };
     if let CueKind::Status(status) = &mut first.kind {
         if ahead.denies_status()? {
-            status.ip = None;
+            status.ip = Packed::NONE;
         }
         return Some(Edit::Nothing);
     }
@@ -53,7 +53,8 @@ impl Ahead<'_> {
     /// The first cue from `start` on that `passes` does not pass over, with its index. When a
     /// decision is due and there is none, a PAD stands in for it.
     fn find(&self, start: usize, passes: impl Fn(&Packet) -> bool) -> Option<(usize, CueKind)> {
-        let mut kinds = self.later.iter().map(|cue| cue.kind).enumerate().skip(start);
+        let mut kinds =
+            (start..self.later.len()).filter_map(|at| Some((at, self.later.get(at)?.kind)));
         let found = kinds.find(|(_, kind)| !matches!(kind, CueKind::Packet(one) if passes(one)));
         found.or(self.must_decide.then_some((self.later.len(), CueKind::Packet(Packet::Pad))))
     }
@@ -96,11 +97,10 @@ impl Ahead<'_> {
     /// APL12: what follows the FUP at `index` can only come while tracing is off.
     fn denies_fup(&mut self, index: usize) -> Option<bool> {
         let (index, kind) = self.find(index.wrapping_add(1), |packet| !decides_tracing(packet))?;
-        let is_off = matches!(
-            kind,
-            CueKind::Packet(Packet::TipPge(_) | Packet::Stop)
-                | CueKind::Status(Status { ip: None, .. })
-        );
+        let is_off = match kind {
+            CueKind::Status(status) => status.ip.is_none(),
+            _ => matches!(kind, CueKind::Packet(Packet::TipPge(_) | Packet::Stop)),
+        };
         Some(is_off && self.works_round(Erratum::Apl12, index))
     }
 

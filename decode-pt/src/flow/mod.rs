@@ -70,7 +70,9 @@ impl FlowDecoder {
         let mut input = self.open(chunk, false, memory);
         let result = loop {
             match self.advance(&mut input, &mut Context { memory, memo, sink }, true) {
-                Ok(Progress::Replayable) => replay::run(self, &mut input, memory, memo, sink),
+                Ok(Progress::Replayable) if memo.holds_steps() => {
+                    replay::run(self, &mut input, memory, memo, sink);
+                }
                 result => break result,
             }
         };
@@ -177,7 +179,7 @@ impl FlowDecoder {
             // The tracker counts these, with the packets that it cannot use.
             Scanned::Skipped { .. } => return,
         };
-        self.queue.push(Cue { kind, offset, tsc: self.clock.tsc(), suspect });
+        self.queue.push(Cue { kind, offset, tsc: self.clock.tsc().into(), suspect });
     }
 
     fn apply_cues(&mut self, context: &mut Context<'_, '_>, is_last: bool) -> Result<(), Paused> {

@@ -2,7 +2,7 @@
 
 use ptdec_core::Cause;
 
-use super::cue::{Cue, CueKind, Status, is_filler};
+use super::cue::{Cue, CueKind, Packed, Status, is_filler};
 use super::lookahead::{self, Edit};
 use crate::{Config, Packet};
 
@@ -21,8 +21,10 @@ pub struct Queue {
 }
 
 impl Queue {
+    /// Out of line, so that it is built in place and not on a small stack.
+    #[inline(never)]
     pub const fn new() -> Self {
-        let unused = Cue { kind: CueKind::Resume(0), offset: 0, tsc: None, suspect: None };
+        let unused = Cue { kind: CueKind::Resume(0), offset: 0, tsc: Packed::NONE, suspect: None };
         Self { cues: [unused; CAPACITY], len: 0, open_status: None }
     }
 
@@ -53,7 +55,7 @@ impl Queue {
     pub fn close(&mut self) {
         if let Some((offset, _)) = self.open_status.take() {
             let kind = CueKind::Fault(Cause::Truncated);
-            self.append(Cue { kind, offset, tsc: None, suspect: None });
+            self.append(Cue { kind, offset, tsc: Packed::NONE, suspect: None });
         }
     }
 

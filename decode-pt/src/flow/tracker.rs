@@ -5,7 +5,7 @@
 
 use ptdec_core::{Cause, Error, Event, EventKind, FlowSink, Memory};
 
-use super::cue::{Cue, CueKind, Status};
+use super::cue::{Cue, CueKind, Packed, Status};
 use super::held::Held;
 use super::rules::{Goal, Resumption};
 use super::walker::{Arrival, Context, Stop, Walker};
@@ -46,10 +46,12 @@ pub struct Tracker {
     /// The time that the sink was last told.
     pub tsc: Option<u64>,
     /// The time of the last event, kept only for ticks.
-    ticked: Option<u64>,
+    ticked: Packed,
 }
 
 impl Tracker {
+    /// Out of line, so that it is built in place and not on a small stack.
+    #[inline(never)]
     pub fn new(config: Config) -> Self {
         let lost = Tracing::Lost { since: config.offset, takes_any_ip: false };
         Self {
@@ -61,7 +63,7 @@ impl Tracker {
             interrupts: false,
             block_type: 0,
             tsc: None,
-            ticked: None,
+            ticked: Packed::NONE,
         }
     }
 
@@ -73,9 +75,10 @@ impl Tracker {
         }
     }
 
+    #[inline(never)]
     pub fn emit(&mut self, kind: EventKind, offset: u64, ip: Option<u64>, sink: &mut dyn FlowSink) {
         if self.config.tick_events {
-            self.ticked = self.tsc;
+            self.ticked = self.tsc.into();
         }
         sink.event(&Event::new(kind, offset, ip, self.tsc));
     }
@@ -86,7 +89,7 @@ impl Tracker {
     }
 
     pub fn apply(&mut self, cue: &mut Cue, context: &mut Context<'_, '_>) -> Result<(), Paused> {
-        self.set_time(cue.tsc, context.sink);
+        self.set_time(cue.tsc.get(), context.sink);
         // After an error, the same cue may be the point at which decoding goes on.
         for _ in 0..2 {
             let (cause, ip) = match self.handle(cue, context) {
@@ -281,7 +284,8 @@ impl Tracker {
     }
 
     fn status(&mut self, status: &Status, offset: u64, context: &mut Context<'_, '_>) -> Handled {
-        match (self.tracing, status.ip) {
+        let ip = status.ip.get();
+        match (self.tracing, ip) {
             (Tracing::Interrupted, _) => return Err(MISPLACED),
             (Tracing::On, None) => return Err(Stop::Fault(Cause::BadStatusUpdate, None)),
             (Tracing::On, Some(ip)) => {
@@ -297,11 +301,11 @@ impl Tracker {
             }
             (Tracing::Off(_), _) => {}
         }
-        if let Some(ip) = status.ip {
+        if let Some(ip) = ip {
             self.turn_on(ip, Resumption::Unknown);
         }
         self.restate(status, context.memory);
-        self.emit(EventKind::Sync { ratio: status.ratio }, offset, status.ip, context.sink);
+        self.emit(EventKind::Sync { ratio: status.ratio }, offset, ip, context.sink);
         Ok(())
     }
 
@@ -314,7 +318,8 @@ impl Tracker {
             (walker.view.mode, self.interrupts) = (exec.mode, exec.interrupts);
         }
         let mut space = walker.view.space;
-        (space.cr3, space.vmcs) = (status.cr3.or(space.cr3), status.vmcs.or(space.vmcs));
+        (space.cr3, space.vmcs) =
+            (status.cr3.get().or(space.cr3), status.vmcs.get().or(space.vmcs));
         if space != walker.view.space {
             (walker.view.space, walker.view.version) = (space, memory.version(space));
         }
@@ -351,7 +356,7 @@ impl Tracker {
     }
 
     fn tick(&mut self, offset: u64, sink: &mut dyn FlowSink) {
-        if self.config.tick_events && self.tsc != self.ticked {
+        if self.config.tick_events && self.tsc != self.ticked.get() {
             self.emit(EventKind::Tick, offset, self.ip(), sink);
         }
     }
