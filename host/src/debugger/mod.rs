@@ -1,1 +1,45 @@
-//! Walking a trace forward and backward, for GDB.
+//! Lets gdb walk a recorded trace, forward and backward.
+//!
+//! ```text
+//! raw PT -> index and cursor --+
+//!                              +-> Track --+
+//! BTS, perf.data -> tape ------+           +-> Replay <-> Link <-> gdb
+//!                     images -> Program ---+
+//! ```
+
+mod link;
+mod program;
+mod raw;
+mod recorded;
+mod replay;
+mod server;
+mod tape;
+mod target;
+
+use std::ops::Range;
+
+pub use link::Link;
+use program::Program;
+pub use raw::{with_bts, with_pt};
+pub use recorded::with_recording;
+pub use replay::Replay;
+pub use server::serve;
+
+/// One run of one instruction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Step {
+    ip: u64,
+    bits: u32,
+    /// Whether what ran just before it is lost.
+    follows_gap: bool,
+}
+
+/// The instructions that one thread ran, by number.
+trait Track {
+    fn instructions(&self) -> u64;
+
+    fn step(&mut self, number: u64) -> Option<Step>;
+
+    /// The first of `numbers`, or with `is_backward` the last, that is at one of `addresses`.
+    fn find(&mut self, numbers: Range<u64>, addresses: &[u64], is_backward: bool) -> Option<u64>;
+}

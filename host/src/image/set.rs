@@ -186,6 +186,11 @@ impl ImageSet {
         piece.map_or(&[], |(start, bytes)| clip(bytes, address - start, u64::MAX))
     }
 
+    /// Each binary, with how far from the linker's addresses it lies.
+    pub fn binaries(&self) -> impl Iterator<Item = (&Binary, u64)> {
+        self.binaries.iter().map(|loaded| (&loaded.binary, loaded.bias))
+    }
+
     /// The binary that holds `address`, and the linker's address for that place.
     pub fn binary(&self, address: u64) -> Option<(&Binary, u64)> {
         let mut places =

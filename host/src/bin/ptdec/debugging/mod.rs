@@ -1,12 +1,28 @@
 //! The subcommands for debuggers and shells.
 
+mod flags;
+mod manuals;
+mod replay;
+
 use crate::{Context, Outcome};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Let gdb step through a trace, forward and backward
+    Replay(Box<replay::Replay>),
+    /// Print the script that completes ptdec's commands in a shell
+    Completions(manuals::Completions),
+    /// Write the man pages
+    Man(manuals::Man),
+}
 
 impl Command {
-    pub fn run(self, _context: &Context) -> Outcome {
-        match self {}
+    pub fn run(self, context: &Context) -> Outcome {
+        match self {
+            Self::Replay(replay) => replay.run(context),
+            Self::Completions(completions) => completions.run(),
+            Self::Man(man) => man.run(),
+        }
+        .map(|()| 0)
     }
 }

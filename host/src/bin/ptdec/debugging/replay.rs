@@ -1,0 +1,81 @@
+//! `ptdec replay`.
+
+use std::io::{stdin, stdout};
+use std::net::{Ipv4Addr, Shutdown, TcpListener};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use ptdec::debugger::{self, Link};
+use ptdec::diagnostics::{self, Usage};
+use ptdec::trace::Trace;
+
+use super::flags::TraceFlags;
+use crate::{Context, Jobs};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: gdb -ex 'target remote | ptdec replay --stdio perf.data'")]
+pub struct Replay {
+    /// A raw dump or a perf.data file; - for standard input
+    file: PathBuf,
+    /// Talk to gdb on standard input and output
+    #[arg(long, conflicts_with = "port")]
+    stdio: bool,
+    /// Wait for gdb on this port of 127.0.0.1; 0 takes a free one
+    #[arg(long, value_name = "N", default_value_t = 1234)]
+    port: u16,
+    /// The thread of a recording to replay [default: the one that ran the most]
+    #[arg(short, long)]
+    tid: Option<i32>,
+    #[command(flatten)]
+    jobs: Jobs,
+    #[command(flatten)]
+    trace: TraceFlags,
+}
+
+impl Replay {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let is_stdin_taken = self.stdio && self.file == Path::new("-");
+        ensure!(!is_stdin_taken, Usage("--stdio needs standard input for gdb; give a file".into()));
+        let diagnostics = &context.diagnostics;
+        let serve = |mut replay: debugger::Replay<'_>| match self.stdio {
+            true => debugger::serve(&mut replay, Link::new(stdin(), stdout())),
+            false => listen(&mut replay, self.port),
+        };
+        match &mut self.trace.open(&self.file, context)? {
+            Trace::Recorded(recording, _) => {
+                debugger::with_recording(recording, self.tid, self.jobs.count(), diagnostics, serve)
+            }
+            _ if self.tid.is_some() => {
+                Err(Usage("a raw dump has no threads; leave --tid out".into()).into())
+            }
+            Trace::Pt { source, images, config } => {
+                debugger::with_pt(source, images, *config, diagnostics, serve)
+            }
+            Trace::Bts { source, images, layout } => {
+                debugger::with_bts(source, images, *layout, diagnostics, serve)
+            }
+        }
+    }
+}
+
+/// Serves connections until one ends in good order.
+fn listen(replay: &mut debugger::Replay<'_>, port: u16) -> Result<()> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(|| {
+        format!("cannot listen on port {port}; choose another with --port, or 0 for any")
+    })?;
+    let (address, count) = (listener.local_addr()?, replay.instructions());
+    diagnostics::print(
+        "note",
+        format_args!("{count} instructions are ready; in gdb, run: target remote {address}"),
+    );
+    loop {
+        let (stream, _) = listener.accept()?;
+        stream.set_nodelay(true)?;
+        let result = debugger::serve(replay, Link::new(stream.try_clone()?, stream.try_clone()?));
+        // The other side may have closed it first.
+        let _ = stream.shutdown(Shutdown::Both);
+        let Err(error) = result else { return Ok(()) };
+        diagnostics::print("error", error);
+        replay.restart();
+    }
+}

@@ -1,0 +1,57 @@
+//! The bytes to and from gdb.
+
+use std::collections::VecDeque;
+use std::io::{self, BufWriter, Read, Write};
+use std::sync::mpsc::{self, Receiver};
+
+use gdbstub::conn::{Connection, ConnectionExt};
+
+/// A connection. A thread reads it, because a pipe cannot otherwise be polled on every system.
+pub struct Link {
+    incoming: Receiver<Vec<u8>>,
+    received: VecDeque<u8>,
+    outgoing: BufWriter<Box<dyn Write>>,
+}
+
+impl Link {
+    pub fn new(mut input: impl Read + Send + 'static, output: impl Write + 'static) -> Self {
+        let (sender, incoming) = mpsc::sync_channel(1);
+        std::thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(count @ 1..) = input.read(&mut buffer)
+                && sender.send(buffer[..count].to_vec()).is_ok()
+            {}
+        });
+        Self { incoming, received: VecDeque::new(), outgoing: BufWriter::new(Box::new(output)) }
+    }
+}
+
+impl Connection for Link {
+    type Error = io::Error;
+
+    fn write(&mut self, byte: u8) -> io::Result<()> {
+        self.outgoing.write_all(&[byte])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.outgoing.flush()
+    }
+}
+
+impl ConnectionExt for Link {
+    fn read(&mut self) -> io::Result<u8> {
+        if self.received.is_empty() {
+            self.outgoing.flush()?;
+            self.received.extend(self.incoming.recv().unwrap_or_default());
+        }
+        self.received.pop_front().ok_or(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    fn peek(&mut self) -> io::Result<Option<u8>> {
+        if self.received.is_empty() {
+            self.outgoing.flush()?;
+            self.received.extend(self.incoming.try_recv().unwrap_or_default());
+        }
+        Ok(self.received.front().copied())
+    }
+}

@@ -1,0 +1,155 @@
+//! One thread of a recording, with its maps as they were at each instruction.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use ptdec_core::Block;
+use rustc_hash::FxHashSet;
+
+use super::program::{Module, Program};
+use super::tape::Tape;
+use super::{Replay, Track};
+use crate::diagnostics::{Diagnostics, Usage};
+use crate::machine::{AddressSpace, Map, Scope};
+use crate::sample::{Flow, Recording, Sample, Sink};
+use crate::trace::recorded::Itrace;
+
+const THREADS_LISTED: usize = 10;
+
+/// The maps from one instruction on.
+struct Epoch {
+    first: u64,
+    spaces: [Arc<AddressSpace>; 2],
+    /// Tells which of a jitdump's functions lay at an address.
+    time: Option<u64>,
+}
+
+impl Epoch {
+    /// Whether it finds the same code for `block` as `scope` does.
+    fn holds(&self, block: &Block, scope: &Scope<'_>) -> bool {
+        let [user, kernel] = &self.spaces;
+        let offset_at = |time| user.locate(block.first(), time).offset;
+        (user.version(), kernel.version()) == (scope.user.version(), scope.kernel.version())
+            && (!user.has_jit_dump() || offset_at(self.time) == offset_at(scope.time))
+    }
+}
+
+#[derive(Default)]
+struct Epochs(Vec<Epoch>);
+
+impl Program for Epochs {
+    fn epoch(&self, number: u64) -> usize {
+        self.0.partition_point(|epoch| epoch.first <= number).saturating_sub(1)
+    }
+
+    fn code(&self, number: u64, address: u64) -> &[u8] {
+        let Some(Epoch { spaces, time, .. }) = self.0.get(self.epoch(number)) else { return &[] };
+        let places = spaces.iter().map(|space| space.locate(address, *time));
+        let mut code = places
+            .filter(|place| place.dso.is_some() && place.map.is_none_or(|map| map.is_executable));
+        code.next().map_or(&[], |place| place.code())
+    }
+
+    /// Libraries that are loaded later or earlier count too, so that gdb knows their functions.
+    fn modules(&self, number: u64) -> Vec<Module> {
+        let (earlier, later) = self.0.split_at(self.epoch(number));
+        let maps =
+            later.iter().chain(earlier.iter().rev()).flat_map(|epoch| epoch.spaces[0].maps());
+        let mut seen = FxHashSet::default();
+        let code = maps.filter(|map| map.is_executable && seen.insert((map.start, map.dso.index)));
+        code.filter_map(module).collect()
+    }
+}
+
+fn module(map: &Map) -> Option<Module> {
+    let elf = map.dso.image().binary()?.elf();
+    // A map starts at a page, which may be before its segment does.
+    let held = map.file_offset..map.file_offset.saturating_add(map.end - map.start);
+    let code = elf.segments().iter().find(|segment| {
+        segment.is_executable
+            && segment.offset < held.end
+            && held.start < segment.offset.saturating_add(segment.size)
+    })?;
+    let start_of_file = map.start.wrapping_sub(map.file_offset);
+    Module::new(elf, start_of_file.wrapping_add(code.offset).wrapping_sub(code.address))
+}
+
+#[derive(Default)]
+struct Thread {
+    name: String,
+    tape: Tape,
+    epochs: Epochs,
+}
+
+struct Threads {
+    wanted: Option<i32>,
+    by_id: BTreeMap<i32, Thread>,
+}
+
+impl Sink for Threads {
+    fn sample(&mut self, _: &Sample<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn flow(&mut self, scope: &Scope<'_>, _: Option<u32>, flow: Flow<'_>) -> Result<()> {
+        let Thread { name, tape, epochs } = self.by_id.entry(scope.thread.tid).or_default();
+        match flow {
+            _ if self.wanted.is_some_and(|tid| tid != scope.thread.tid) => {}
+            Flow::Blocks(blocks) => blocks.iter().for_each(|block| {
+                if !epochs.0.last().is_some_and(|epoch| epoch.holds(block, scope)) {
+                    let spaces = [scope.user.clone(), scope.kernel.clone()];
+                    epochs.0.push(Epoch { first: tape.instructions(), spaces, time: scope.time });
+                    scope.comm().clone_into(name);
+                }
+                tape.push(block);
+            }),
+            Flow::Gap(_) => tape.mark_gap(),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Gives `body` the replay of thread `tid`, or else of the thread that ran the most instructions.
+pub fn with_recording(
+    recording: &mut Recording,
+    tid: Option<i32>,
+    jobs: usize,
+    diagnostics: &Diagnostics,
+    body: impl FnOnce(Replay<'_>) -> Result<()>,
+) -> Result<()> {
+    let name = recording.header().name.clone();
+    ensure!(
+        recording.trace_kind().is_some(),
+        "{name} holds no Intel PT or BTS trace\n  record one: ptdec record -e intel_pt//u -- COMMAND"
+    );
+    recording.decode_traces(Some(Itrace { flow: true, ..Itrace::default() }), jobs);
+    let mut threads = Threads { wanted: tid, by_id: BTreeMap::new() };
+    recording.replay(diagnostics, &mut threads)?;
+
+    let mut threads: Vec<_> = threads.by_id.into_iter().collect();
+    if let Some(tid) = tid.filter(|tid| threads.iter().all(|(other, _)| other != tid)) {
+        let known = list(threads.iter().map(|(tid, _)| tid.to_string()));
+        Err(Usage(format!("{name} has no trace of thread {tid}\n  its threads are {known}")))?;
+    }
+    threads.retain(|(_, thread)| thread.tape.instructions() > 0);
+    threads.sort_by_key(|(_, thread)| Reverse(thread.tape.instructions()));
+    if threads.len() > 1 {
+        let all = list(threads.iter().map(|(tid, thread)| format!("{tid} ({})", thread.name)));
+        diagnostics.note(format_args!(
+            "{name} has the threads {all}\n  the first ran the most and is replayed; choose another with --tid"
+        ));
+    }
+    let (_, Thread { mut tape, epochs, .. }) = threads.into_iter().next().with_context(|| {
+        format!("{name} has no instruction to replay\n  if its binaries are missing, give --symfs")
+    })?;
+    body(Replay::new(&name, &mut tape, &epochs, diagnostics)?)
+}
+
+fn list(items: impl ExactSizeIterator<Item = String>) -> String {
+    let more = items.len().saturating_sub(THREADS_LISTED);
+    let shown = items.take(THREADS_LISTED).collect::<Vec<_>>().join(", ");
+    if more > 0 { format!("{shown} and {more} more") } else { shown }
+}

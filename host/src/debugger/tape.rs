@@ -1,0 +1,157 @@
+//! One thread's flow, packed in memory.
+//!
+//! In a recording, a thread's flow is spread over the rings of many processors and comes out only
+//! in time order, so there is no one trace to index. Its blocks are numbered instead, and the
+//! numbers compressed a reel at a time.
+
+use std::ops::Range;
+
+use ptdec_core::Block;
+use rustc_hash::FxHashMap;
+use zerocopy::IntoBytes;
+
+use super::{Step, Track};
+
+/// Blocks in a reel.
+const REEL: usize = 1 << 15;
+
+#[derive(Default)]
+pub struct Tape {
+    /// Each distinct block, and whether a gap comes before it.
+    blocks: Vec<(Block, bool)>,
+    ids: FxHashMap<(u64, u64, u32, bool), u32>,
+    /// The number of each full reel's first instruction, and its compressed ids.
+    reels: Vec<(u64, Box<[u8]>)>,
+    open: Vec<u32>,
+    open_start: u64,
+    instructions: u64,
+    in_gap: bool,
+    /// The number of the first instruction, and the id, of each block in the reel last read.
+    unpacked: Vec<(u64, u32)>,
+    unpacked_numbers: Range<u64>,
+}
+
+impl Tape {
+    pub fn push(&mut self, block: &Block) {
+        let follows_gap = std::mem::take(&mut self.in_gap);
+        let key = (block.first(), block.span().lengths(), block.mode().bits(), follows_gap);
+        self.open.push(*self.ids.entry(key).or_insert_with(|| {
+            self.blocks.push((*block, follows_gap));
+            self.blocks.len() as u32 - 1
+        }));
+        self.instructions += u64::from(block.count());
+        if self.open.len() == REEL {
+            let packed = zstd::bulk::compress(self.open.as_bytes(), 1).expect("zstd has memory");
+            self.reels.push((self.open_start, packed.into()));
+            self.open_start = self.instructions;
+            self.open.clear();
+        }
+    }
+
+    /// Flow is lost before the next block.
+    pub fn mark_gap(&mut self) {
+        self.in_gap = true;
+    }
+
+    /// Unpacks the reel that holds instruction `number`.
+    fn wind_to(&mut self, number: u64) {
+        if self.unpacked_numbers.contains(&number) {
+            return;
+        }
+        let (start, ids) = if number >= self.open_start {
+            (self.open_start, self.open.clone())
+        } else {
+            let (start, packed) = &self.reels[self.reels.partition_point(|it| it.0 <= number) - 1];
+            let mut ids = vec![0; REEL];
+            zstd::bulk::decompress_to_buffer(packed, ids.as_mut_bytes()).expect("zstd wrote it");
+            (*start, ids)
+        };
+        let mut end = start;
+        self.unpacked.clear();
+        for id in ids {
+            self.unpacked.push((end, id));
+            end += u64::from(self.blocks[id as usize].0.count());
+        }
+        self.unpacked_numbers = start..end;
+    }
+
+    /// The index of the unpacked block that holds instruction `number`.
+    fn position(&self, number: u64) -> usize {
+        self.unpacked.partition_point(|&(first, _)| first <= number).saturating_sub(1)
+    }
+
+    /// Those of `numbers`, in the unpacked reel, that are at one of `addresses`.
+    fn hits(&self, numbers: Range<u64>, addresses: &[u64]) -> impl Iterator<Item = u64> {
+        let blocks = self.unpacked[self.position(numbers.start)..].iter();
+        let steps =
+            blocks.flat_map(|&(first, id)| (first..).zip(self.blocks[id as usize].0.addresses()));
+        let inside = steps
+            .take_while(move |step| step.0 < numbers.end)
+            .filter(move |step| step.0 >= numbers.start);
+        inside.filter(|(_, ip)| addresses.contains(ip)).map(|(number, _)| number)
+    }
+}
+
+impl Track for Tape {
+    fn instructions(&self) -> u64 {
+        self.instructions
+    }
+
+    fn step(&mut self, number: u64) -> Option<Step> {
+        (number < self.instructions).then(|| self.wind_to(number))?;
+        let (first, id) = self.unpacked[self.position(number)];
+        let (block, follows_gap) = self.blocks[id as usize];
+        let ip = block.addresses().nth((number - first) as usize)?;
+        Some(Step { ip, bits: block.mode().bits(), follows_gap: follows_gap && number == first })
+    }
+
+    fn find(
+        &mut self,
+        mut numbers: Range<u64>,
+        addresses: &[u64],
+        is_backward: bool,
+    ) -> Option<u64> {
+        numbers.end = numbers.end.min(self.instructions);
+        let mut found = None;
+        while found.is_none() && !numbers.is_empty() {
+            self.wind_to(if is_backward { numbers.end - 1 } else { numbers.start });
+            let mut hits = self.hits(numbers.clone(), addresses);
+            if is_backward {
+                (found, numbers.end) = (hits.last(), self.unpacked_numbers.start);
+            } else {
+                (found, numbers.start) = (hits.next(), self.unpacked_numbers.end);
+            }
+        }
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ptdec_core::span::{Fetcher, View};
+    use ptdec_core::{Exit, Region};
+
+    use super::*;
+
+    #[test]
+    fn a_tape_of_several_reels_gives_back_what_it_was_given() {
+        let (mut code, mut fetcher) = (Region::new(0, &[0x90; 5000]), Fetcher::new());
+        let (mut random, mut tape, mut ips) =
+            (fastrand::Rng::with_seed(1), Tape::default(), vec![]);
+        for _ in 0..3 * REEL + 9 {
+            let span = fetcher.span(&mut code, &View::default(), random.u64(..5000)).unwrap();
+            let block = Block::new(span.prefix(random.u8(1..4)), Exit::Through, None, false);
+            tape.push(&block);
+            ips.extend(block.addresses());
+        }
+        let count = ips.len() as u64;
+        assert_eq!((tape.instructions(), tape.step(count)), (count, None));
+        for _ in 0..20 {
+            let (number, ip) = (random.u64(..count), random.u64(..5020));
+            assert_eq!(tape.step(number).map(|step| step.ip), Some(ips[number as usize]));
+            let is_hit = |&at: &u64| ips[at as usize] == ip;
+            assert_eq!(tape.find(number..u64::MAX, &[ip], false), (number..count).find(is_hit));
+            assert_eq!(tape.find(0..number, &[ip], true), (0..number).rfind(is_hit));
+        }
+    }
+}

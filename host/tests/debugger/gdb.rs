@@ -1,0 +1,152 @@
+//! Real gdb walks traces whose true instructions are known.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::common::{peer, ptdec, run, shared, skip};
+
+/// What gdb prints, on both outputs, for `commands`.
+fn gdb(folder: &Path, arguments: &str, commands: &[&str]) -> Option<String> {
+    let mut gdb = peer("gdb")?;
+    let connect =
+        format!("target remote | '{}' replay --stdio {arguments}", env!("CARGO_BIN_EXE_ptdec"));
+    gdb.current_dir(folder).args(["-nx", "-batch", "-iex", "set debuginfod enabled off"]);
+    for command in ["set breakpoint pending off", &connect].iter().chain(commands) {
+        gdb.args(["-ex", command]);
+    }
+    let ran = run(&mut gdb);
+    Some(ran.stdout + &ran.stderr)
+}
+
+const SHOW: &str = r#"printf "ip %lx\n", $pc"#;
+
+fn shown(output: &str) -> Vec<&str> {
+    output.lines().filter_map(|line| line.strip_prefix("ip ")).collect()
+}
+
+#[track_caller]
+fn assert_has(output: &str, texts: &[&str]) {
+    for text in texts {
+        assert!(output.contains(text), "no {text:?} in:\n{output}");
+    }
+}
+
+fn walk(truth: &str) -> Option<(PathBuf, Vec<String>)> {
+    let folder = shared("generated/walk")?;
+    let ips = std::fs::read_to_string(folder.join(truth)).unwrap();
+    Some((folder, ips.lines().map(str::to_owned).collect()))
+}
+
+fn walks_both_ways(arguments: &str, truth: &str) {
+    let Some((folder, ips)) = walk(truth) else { return };
+    // An address that runs several times, and not at first.
+    let hits_of = |ip: &String| (0..ips.len()).filter(|&at| ips[at] == *ip).collect::<Vec<_>>();
+    let hits = ips[500..].iter().map(hits_of).find(|hits| hits.len() > 3 && hits[0] > 50).unwrap();
+    let set_breakpoint = format!("break *0x{}", ips[hits[0]]);
+    let moves = [
+        ("stepi 40", 40),
+        ("reverse-stepi 15", 25),
+        (&set_breakpoint, 25),
+        ("continue", hits[0]),
+        ("continue", hits[1]),
+        ("continue", hits[2]),
+        ("reverse-continue", hits[1]),
+        ("reverse-stepi", hits[1] - 1),
+        ("delete", hits[1] - 1),
+        ("continue", ips.len() - 1),
+        ("stepi", ips.len() - 1),
+        ("reverse-stepi", ips.len() - 2),
+        ("reverse-continue", 0),
+    ];
+    let commands: Vec<_> =
+        moves.iter().flat_map(|&(command, _)| [command, SHOW, "monitor where"]).collect();
+    let Some(output) = gdb(&folder, arguments, &commands) else { return };
+    assert_eq!(shown(&output), moves.map(|(_, number)| &*ips[number]), "{output}");
+    let numbers =
+        output.lines().filter_map(|line| line.strip_prefix("at instruction ")?.split(' ').next());
+    assert!(numbers.eq(moves.map(|(_, number)| number.to_string())), "{output}");
+    assert_has(&output, &["walk.c:", "No more reverse-execution history"]);
+}
+
+#[test]
+fn a_raw_dump() {
+    walks_both_ways("--elf symfs/opt/sample/walk pt.raw", "ips.txt");
+}
+
+#[test]
+fn a_recording_of_one_thread() {
+    walks_both_ways("--symfs symfs pt-thread.data", "ips.txt");
+}
+
+#[test]
+fn threads_that_move_between_processors() {
+    walks_both_ways("--symfs symfs --tid 4100 pt-cpu.data", "ips.txt");
+    walks_both_ways("--symfs symfs pt-cpu.data", "other-ips.txt");
+}
+
+#[test]
+fn bts_starts_at_its_first_branch() {
+    let Some((folder, ips)) = walk("ips.txt") else { return };
+    let branches = std::fs::read_to_string(folder.join("branches.txt")).unwrap();
+    let first = ips.iter().position(|ip| branches.starts_with(ip)).unwrap();
+    for arguments in ["--bts --elf symfs/opt/sample/walk bts.raw", "--symfs symfs bts.data"] {
+        let commands = [SHOW, "stepi 100", SHOW, "reverse-stepi", SHOW];
+        let Some(output) = gdb(&folder, arguments, &commands) else { return };
+        assert_eq!(shown(&output), [0, 100, 99].map(|steps| &*ips[first + steps]), "{output}");
+    }
+}
+
+#[test]
+fn a_gap_is_named_when_a_step_crosses_it() {
+    let Some((folder, ips)) = walk("ips.txt") else { return };
+    let trace = std::fs::read(folder.join("pt.raw")).unwrap();
+    let scratch = tempfile::tempdir().unwrap();
+    std::fs::write(scratch.path().join("twice.pt"), [&trace[..], b"\x02\xff", &trace].concat())
+        .unwrap();
+    let arguments = format!("--raw {}/image/401000.bin:0x401000 twice.pt", folder.display());
+    let seek = format!("monitor seek {}", ips.len() - 1);
+    let commands = [&seek, "maintenance flush register-cache", SHOW, "stepi", SHOW];
+    let Some(output) = gdb(scratch.path(), &arguments, &commands) else { return };
+    assert_eq!(shown(&output), [&ips[ips.len() - 1], &ips[0]], "{output}");
+    assert_has(&output, &["bad-opcode", "this step crosses a gap"]);
+}
+
+#[test]
+fn a_dynamic_program_shows_its_source_and_no_data() {
+    if !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        return skip("permission", "the emulator needs Linux on x86-64");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let source = |name| Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debugger").join(name);
+    let compile = |name, flags: &str| {
+        let mut cc = Command::new("cc");
+        run(cc.current_dir(&folder).arg("-g").arg(source(name)).args(flags.split(' '))).exits(0);
+    };
+    compile("library.c", "-shared -fPIC -o libadd.so");
+    compile("program.c", "-pie -fPIE -o program -L. -ladd -Wl,-rpath,$ORIGIN");
+    let record = "record -e intel_pt//u --emulate -o perf.data -- ./program".split(' ');
+    let recorded = run(ptdec().current_dir(&folder).args(record));
+    if recorded.code != Some(0) && recorded.stderr.contains("ptrace") {
+        return skip("permission", &recorded.stderr);
+    }
+    recorded.exits(0);
+
+    let commands = [
+        "break add",
+        "continue",
+        "continue",
+        "print total",
+        "print amount",
+        "print $rax",
+        "print $xmm0.uint128",
+        "x/i $pc",
+        "set $pc = 0",
+        "delete",
+        "break main",
+        "reverse-continue",
+    ];
+    let Some(output) = gdb(folder.path(), "perf.data", &commands) else { return };
+    assert_eq!(output.matches("5\t    total += amount;").count(), 2, "{output}");
+    assert_has(&output, &["Cannot access memory at", "$1 = <unavailable>", "$2 = <unavailable>"]);
+    assert_has(&output, &["$3 = <unavailable>", "<add+", "5\t    add(1);"]);
+}

@@ -1,0 +1,7 @@
+int total;
+
+int add(int amount)
+{
+    total += amount;
+    return total;
+}
