@@ -1,8 +1,17 @@
 //! What each fuzz target checks. `cargo test` runs the same checks on the seeds in `corpus/`.
 
 pub mod bts;
+#[cfg(any(test, feature = "host"))]
+pub mod events;
+#[cfg(any(test, feature = "host"))]
+pub mod jitdump;
+#[cfg(any(test, feature = "host"))]
+pub mod perf_data;
 pub mod pt;
 pub mod records;
+#[cfg(any(test, feature = "host"))]
+pub mod tracepoints;
+#[cfg(any(test, feature = "host"))]
 pub mod x86;
 
 /// Makes a fuzz target of a check. Built without cargo-fuzz, it checks the files that it is given.
@@ -49,6 +58,10 @@ mod tests {
         ("bts", bts::check),
         ("x86", x86::check),
         ("records", records::check),
+        ("perf_data", perf_data::check),
+        ("tracepoints", tracepoints::check),
+        ("jitdump", jitdump::check),
+        ("events", events::check),
     ];
 
     fn files(folder: &str, extension: &str) -> BTreeSet<PathBuf> {

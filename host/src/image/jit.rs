@@ -72,7 +72,11 @@ struct Pending {
 impl JitDump {
     /// Reads every whole record of the file.
     pub fn open(path: &Path) -> Result<Self> {
-        let bytes = resident::file(path)?;
+        Self::parse(path, resident::file(path)?)
+    }
+
+    /// The same, from the file's `bytes`.
+    pub fn parse(path: &Path, bytes: &'static [u8]) -> Result<Self> {
         let endian = match bytes.first_chunk::<40>() {
             Some([b'D', b'T', b'i', b'J', ..]) => RunTimeEndian::Little,
             Some([b'J', b'i', b'T', b'D', ..]) => RunTimeEndian::Big,

@@ -37,7 +37,7 @@ pub use demangle::{demangle, demangle_with_parameters};
 pub use disassemble::{Disassembler, decode};
 pub use dwarf::{Frame, SourceLine};
 pub use elf::{Elf, Segment};
-pub use jit::is_jit_dump;
+pub use jit::{JitDump, is_jit_dump};
 pub use kallsyms::Kallsyms;
 pub use locate::RecordedSystem;
 pub use plt::Import;

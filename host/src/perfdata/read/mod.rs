@@ -25,7 +25,7 @@ pub use self::bytes::Bytes;
 pub use self::event::{Event, Events};
 pub use self::features::{BuildIdEntry, Feature, Features};
 pub use self::header::{Form, Header, is_recording};
-pub use self::tracepoint::{Field, Tracepoint};
+pub use self::tracepoint::{Field, Tracepoint, read_formats};
 use self::{checksum::Rounds, inflate::Inflater, order::Queue, pipe::Stream, split::Splitter};
 use crate::diagnostics::Diagnostics;
 use crate::sys::MappedFile;
