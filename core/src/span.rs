@@ -231,12 +231,12 @@ impl Fetcher {
             (self.address, self.filled, first) =
                 (start, memory.read(view.space, start, room).min(FETCH), 0);
         }
-        let (mut at, mut count, mut lengths) = (first, 0, 0);
+        let (mut at, mut count, mut lengths) = (first, 0_u8, 0);
         let last = loop {
             let window = self.bytes.get(at..)?.first_chunk()?;
             let mut take = |length: usize, class| {
-                lengths |= (length as u64) << (count * 4);
-                (at, count) = (at.wrapping_add(length), count + 1);
+                lengths |= (length as u64).wrapping_shl(u32::from(count) * 4);
+                (at, count) = (at.wrapping_add(length), count.wrapping_add(1));
                 class != Class::Other || count == MOST_INSTRUCTIONS
             };
             if let Some(measured) = x86::measure(window) {

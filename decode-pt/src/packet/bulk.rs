@@ -79,7 +79,7 @@ fn count(bytes: &Padded, offset: u64, parser: &mut Parser, sink: &mut impl Packe
         else {
             break;
         };
-        at += size;
+        at = at.wrapping_add(size);
     }
     sink.counted(PacketKind::Pad, (singles & classes.zeros).count_ones().into());
     sink.counted(PacketKind::ShortTnt, (singles & !classes.zeros).count_ones().into());
