@@ -38,7 +38,10 @@ impl Queue {
     pub fn push(&mut self, cue: Cue) {
         match (&mut self.open_status, cue.kind) {
             (_, CueKind::Packet(Packet::Psb)) => {
-                self.open_status = Some((cue.offset, Status::default()));
+                if let Some((offset, _)) = self.open_status.replace((cue.offset, Status::default()))
+                {
+                    self.append(Cue { kind: CueKind::Fault(Cause::BadContext), offset, ..cue });
+                }
             }
             (None, CueKind::Packet(packet)) if is_filler(&packet) => {}
             (None, _) | (_, CueKind::Packet(Packet::Mnt { .. })) => self.append(cue),

@@ -75,7 +75,7 @@ pub enum Resumption {
     Unknown,
     /// At the instruction that was interrupted, or that follows the call.
     At(u64),
-    /// The untraced code was jumped to, so it may return to the last traced call.
+    /// The untraced code was not called from here, so it may return to the last traced call.
     Caller,
 }
 
@@ -85,7 +85,9 @@ impl Resumption {
     pub fn after(span: &Span) -> Self {
         match span.class() {
             Class::Jump | Class::IndirectJump | Class::Conditional => Self::Caller,
-            Class::Return | Class::FarJump | Class::FarReturn => Self::Unknown,
+            // A callback returns to the code that was jumped to.
+            Class::Return => Self::Caller,
+            Class::FarJump | Class::FarReturn => Self::Unknown,
             Class::Sysret | Class::InterruptReturn => Self::Unknown,
             _ => Self::At(span.end()),
         }

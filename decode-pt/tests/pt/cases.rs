@@ -126,6 +126,18 @@ fn flows() {
         ),
         ("no instruction", "90 06", "start T", "1000 bad-instruction@23 skip:23+17"),
         ("a deferred TIP that never comes", "ffe0", "start T T", "trace-mismatch@24 skip:24+17"),
+        (
+            "a PSB+ without an end",
+            "0f05",
+            "psb x64 start pgd",
+            "bad-context@0 skip:0+18 1000 disabled",
+        ),
+        (
+            "untraced code calls back before it returns",
+            "e802000000 0f05 e801000000 c3 ffe0 c3",
+            "start pgd@9000 pge@100f pgd@9005 pge@100c T pgd",
+            "1000 1007 100d disabled enabled 100f disabled enabled 100c 1005 disabled",
+        ),
         ("a bad opcode", "0f05", "start c9 aa start pgd", "bad-opcode@23 skip:23+2 1000 disabled"),
         (
             "a PSB+ that says tracing is off",

@@ -124,4 +124,23 @@ fn hex_text_is_decoded() {
     };
     let text: String = looping().chunks(8).enumerate().map(line).collect();
     assert_eq!(check(summary(text.as_bytes(), LOOP, 0x1000), 0, &["hex text"]), (3000, 0));
+
+    let cut = format!("{text}0x7fff: 0x123");
+    assert_eq!(
+        check(summary(cut.as_bytes(), LOOP, 0x1000), 3, &["could be read", "0x123"]).0,
+        3000
+    );
+    let digits_first = [&[b'1'; 6000], &looping()[..]].concat();
+    assert_eq!(check(summary(&digits_first, LOOP, 0x1000), 0, &["6000 bytes"]), (3000, 6000));
+}
+
+#[test]
+fn a_range_excuses_only_the_cut_that_it_makes() {
+    let whole = looping();
+    let dump = |range: String, bytes: &[u8]| {
+        run_with_input(crate::common::ptdec().args(["dump", "-", "--range", &range]), bytes)
+    };
+    dump(format!("0-{}", whole.len() - 2), &whole).exits(0);
+    dump("0-100000".into(), &whole[..whole.len() - 2]).exits(3);
+    dump("100000".into(), &whole).exits(1);
 }

@@ -105,6 +105,13 @@ fn bts_gives_the_true_branches_in_both_layouts() {
     let cut = run_with_input(&mut decode("-", "--bts --format json"), &wide[..50]).exits(3);
     assert_eq!(cut.objects("summary")[0]["taken_branches"], 2);
     assert!(cut.stderr.contains("offset 0x30") && cut.stderr.contains("2 bytes"), "{}", cut.stderr);
+    for (flags, bytes) in
+        [("--bts=32", &wide[..]), ("--bts", &narrow), ("--bts", &wide[8..][..2400])]
+    {
+        let misread = run_with_input(&mut decode("-", &format!("{flags} --show edges")), bytes);
+        assert!(misread.stderr.contains("probably wrong"), "{flags}: {}", misread.stderr);
+    }
+    assert_eq!(bare.stderr, "");
     let wrong = run(&mut decode(walk.join("pt.raw"), "--bts --show edges")).exits(1);
     assert!(wrong.stderr.contains("leave --bts out"), "{}", wrong.stderr);
 }

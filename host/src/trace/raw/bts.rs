@@ -22,27 +22,36 @@ pub fn read_records(
     mut visit: impl FnMut(Result<(u64, Branch), Error>, &mut Losses<'_>) -> Result<()>,
 ) -> Result<u64> {
     let (name, start, size) = (source.name.clone(), source.offset, layout.record_size() as u64);
-    ensure!(
-        !source.is_text,
-        "{name} is text, not BTS records, and not hex bytes either\n  give the binary dump"
-    );
+    source.refuse_text()?;
     ensure!(
         start.is_multiple_of(size),
         Usage(format!("--range must start at a record: a multiple of {size}"))
     );
     let mut decoder = Decoder::new(layout, start);
-    let mut check = Plausibility::default();
+    let (mut records, mut plausible) = (0_u64, 0);
     let bytes = source.for_each_chunk(true, |chunk| {
+        ensure!(
+            records > 0 || ptdec_pt::find_psb(&chunk[..chunk.len().min(1 << 16)]).is_none(),
+            "{name} holds PT packets, not BTS records\n  leave --bts out"
+        );
         let mut result = Ok(());
         decoder.feed(chunk, &mut |offset, branch: Branch| {
+            (records, plausible) = (records + 1, plausible + u64::from(is_plausible(&branch)));
             if result.is_ok() {
-                result = check
-                    .add(offset, &branch, &name)
-                    .and_then(|()| visit(Ok((offset, branch)), losses));
+                result = visit(Ok((offset, branch)), losses);
             }
         });
         result
     })?;
+    // The marks at the start and end of tracing are no branches either.
+    if records.saturating_sub(2) > 2 * plausible {
+        losses.doubt(&format!(
+            "{} of {records} records hold addresses at which no code can be, so the result is \
+             probably wrong\n  --bts reads records of 24 bytes and --bts=32 those of 12; the dump \
+             must start with a whole one",
+            records - plausible
+        ));
+    }
     ensure!(
         bytes >= size,
         "{name} has {bytes} bytes, less than one record of {size}\n  check the command that wrote it"
@@ -55,29 +64,11 @@ pub fn read_records(
     Ok(bytes)
 }
 
-/// Notices data that cannot be BTS records of the layout given.
-#[derive(Default)]
-struct Plausibility {
-    seen: u64,
-    impossible: u64,
-}
-
-impl Plausibility {
-    /// The first so many records decide.
-    const JUDGED: u64 = 64;
-
-    fn add(&mut self, offset: u64, branch: &Branch, name: &str) -> Result<()> {
-        // With five-level paging, addresses are sign-extended from 57 bits.
-        let is_canonical = |address: u64| matches!(address >> 56, 0 | 0xff);
-        self.seen += 1;
-        self.impossible += u64::from(!is_canonical(branch.from) || !is_canonical(branch.to));
-        ensure!(
-            self.seen != Self::JUDGED || self.impossible < Self::JUDGED / 2,
-            "{name}: at offset {offset:#x}: most records so far hold impossible addresses\n  \
-             for 12-byte records give --bts=32; for a PT dump leave --bts out"
-        );
-        Ok(())
-    }
+/// Whether `branch` is what a processor would write, rather than another layout or junk.
+fn is_plausible(branch: &Branch) -> bool {
+    // With five-level paging, programs still get 47-bit addresses unless they ask for more.
+    let is_code = |address: u64| address >= 4096 && matches!(address >> 47, 0 | 0x1_ffff);
+    is_code(branch.from) && is_code(branch.to)
 }
 
 /// Decodes `shard` of `source` into `view`, and gives its parts to `consume`.

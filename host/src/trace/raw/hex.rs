@@ -8,7 +8,9 @@ use std::io::{self, BufRead, Read};
 /// Text without line breaks is read in pieces of about this size.
 const LONGEST_LINE: u64 = 1 << 16;
 
-const REMEDY: &str = "save the bytes themselves (gdb: `dump binary memory`), or print them one by one (`xxd -g1`, `x/xb`)";
+const REMEDY: &str = "save the bytes themselves (gdb: `dump binary memory`), or print them one by one (`xxd -g1`, `od -v -An -tx1`, `x/xb`)";
+
+const UNCOUNTED: &str = "follows a `*`, and has no address to tell how many lines that stands for";
 
 /// Whether `start` could be text. A PSB cannot, and neither can the zeros in a BTS record.
 pub fn is_text(start: &[u8]) -> bool {
@@ -68,8 +70,12 @@ impl<R: BufRead> HexReader<R> {
         } else if let Some(bytes) = self.upcoming.take() {
             (self.bytes, self.taken) = (bytes, 0);
         } else {
-            let Some(line) = self.read_line()? else { return Ok(false) };
-            self.accept(&line).map_err(|cause| {
+            let accepted = match self.read_line()? {
+                Some(line) => self.accept(&line),
+                None if self.is_repeating => Err(UNCOUNTED.into()),
+                None => return Ok(false),
+            };
+            accepted.map_err(|cause| {
                 let line = self.line_number;
                 io::Error::other(format!("it is hex text, but line {line} {cause}\n  {REMEDY}"))
             })?;
@@ -101,6 +107,9 @@ impl<R: BufRead> HexReader<R> {
             return Ok(());
         }
         let (address, bytes) = parse_line(line, self.expected.is_some())?;
+        if self.is_repeating && address.and(self.expected).is_none() {
+            return Err(UNCOUNTED.into());
+        }
         if let (Some(address), Some(expected)) = (address, self.expected) {
             let (gap, width) = (address.wrapping_sub(expected), self.bytes.len() as u64);
             if self.is_repeating && gap < 1 << 32 && gap.checked_rem(width) == Some(0) {
@@ -242,6 +251,8 @@ mod tests {
                 "line 1 holds `82028202`, whose byte order",
             ),
             ("00000000: 0282  ..\n00000010: 0282  ..\n", "line 2 has the address 0x10 where 0x2"),
+            (" 02 82\n*\n 02 23\n", "line 3 follows a `*`"),
+            ("00000000  02 82  |..|\n*\n", "follows a `*`"),
             ("02 82\n02 8\n", "line 2 holds `8`"),
         ];
         for (text, want) in cases {

@@ -1,7 +1,9 @@
 //! Tells the user what could not be decoded, what it cost, and what to do.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::rc::Rc;
 
 use anyhow::{Result, bail};
 use ptdec_core::{Cause, Error};
@@ -76,8 +78,9 @@ impl std::fmt::Display for Clusters {
 /// Takes a dump's problems in order.
 pub struct Losses<'a> {
     name: String,
-    is_clipped: bool,
-    is_text: bool,
+    start: u64,
+    clip: Option<u64>,
+    failure: Rc<OnceCell<String>>,
     diagnostics: &'a Diagnostics,
     totals: Totals,
     /// The last error, whose cost may be the next problem.
@@ -101,8 +104,9 @@ impl<'a> Losses<'a> {
     pub fn new(source: &Source, diagnostics: &'a Diagnostics) -> Self {
         Self {
             name: source.name.clone(),
-            is_clipped: source.is_clipped,
-            is_text: source.is_text,
+            start: source.offset,
+            clip: source.clip,
+            failure: source.failure.clone(),
             diagnostics,
             totals: Totals::default(),
             unpriced: None,
@@ -116,13 +120,16 @@ impl<'a> Losses<'a> {
     pub fn add(&mut self, problem: Problem) {
         let bytes = if let Problem::Skipped { bytes, .. } = problem { bytes } else { 0 };
         let error = self.unpriced.take();
-        error.inspect(|error| self.report(error, bytes));
+        error.inspect(|error| self.report(error, Some(bytes)));
         self.totals.skipped_bytes += bytes;
         match problem {
             Problem::Error(error) => self.unpriced = Some(error),
-            Problem::Skipped { offset, bytes } if error.is_none() => {
+            Problem::Skipped { offset, bytes } if error.is_none() && offset == self.start => {
                 self.lead = Some((offset, bytes))
             }
+            Problem::Skipped { offset, bytes } if error.is_none() => self.doubt(&format!(
+                "at offset {offset:#x}: {bytes} bytes were skipped, for an error in an earlier shard"
+            )),
             Problem::Skipped { .. } => {}
             Problem::Overflow { offset } => {
                 self.totals.overflows += 1;
@@ -134,8 +141,13 @@ impl<'a> Losses<'a> {
 
     /// Reports what is summed up rather than listed. `bytes` and `packets` are what was read.
     pub fn finish(mut self, bytes: u64, packets: u64) -> Result<Totals> {
-        self.unpriced.take().inspect(|error| self.report(error, 0));
+        self.unpriced.take().inspect(|error| self.report(error, None));
         let (name, diagnostics) = (&self.name, self.diagnostics);
+        if let Some(failure) = self.failure.get() {
+            diagnostics.damage(format_args!(
+                "{name}: only the first {bytes} bytes could be read: {failure}"
+            ));
+        }
         if let Some((offset, lead)) = self.lead {
             if packets == 0 && lead >= bytes {
                 return self.refuse(bytes);
@@ -165,7 +177,7 @@ impl<'a> Losses<'a> {
                 times(*count)
             ));
         }
-        if self.ends_tracing && !self.is_clipped {
+        if self.ends_tracing && !self.is_clipped_at(self.start + bytes) {
             diagnostics.note(format_args!(
                 "{name} ends while tracing is on; the flow stops at the last branch that it proves"
             ));
@@ -173,19 +185,28 @@ impl<'a> Losses<'a> {
         Ok(Totals { bytes, packets, ..self.totals })
     }
 
+    fn is_clipped_at(&self, offset: u64) -> bool {
+        self.clip.is_some_and(|clip| offset >= clip)
+    }
+
+    /// Warns of something about the dump as a whole.
+    pub fn doubt(&self, message: &str) {
+        self.diagnostics.gap(format_args!("{}: {message}", self.name));
+    }
+
     fn refuse(&self, bytes: u64) -> Result<Totals> {
         let name = &self.name;
-        if self.is_text {
-            bail!("{name} is text, not a trace, and not hex bytes either\n  give the binary dump");
-        }
         bail!(
             "{name} has no PSB in its {bytes} bytes, so there is no place to start decoding\n  \
              if it holds BTS records, add --bts; if it starts with a whole packet, add --no-sync"
         )
     }
 
-    fn report(&mut self, error: &Error, lost_bytes: u64) {
-        if error.cause == Cause::Truncated && self.is_clipped {
+    /// Without `lost_bytes`, the loss runs on past the end of a shard.
+    fn report(&mut self, error: &Error, lost_bytes: Option<u64>) {
+        if error.cause == Cause::Truncated
+            && self.is_clipped_at(error.offset + lost_bytes.unwrap_or(0))
+        {
             return;
         }
         self.totals.errors += 1;
@@ -193,19 +214,17 @@ impl<'a> Losses<'a> {
             self.missing.addresses.add(ip);
             self.missing.first_offset.get_or_insert(error.offset);
             (self.missing.count, self.missing.bytes) =
-                (self.missing.count + 1, self.missing.bytes + lost_bytes);
+                (self.missing.count + 1, self.missing.bytes + lost_bytes.unwrap_or(0));
             return;
         }
         let mut message = format!("{}: {error}", self.name);
         if let Some(ip) = error.ip {
             let _ = write!(message, ", at address {ip:#x}");
         }
-        let _ = write!(
-            message,
-            " ({})\n  {lost_bytes} bytes were skipped; {}",
-            error.cause.name(),
-            remedy(error)
-        );
+        let cost = lost_bytes
+            .map_or("the bytes up to the next PSB".into(), |count| format!("{count} bytes"));
+        let _ =
+            write!(message, " ({})\n  {cost} were skipped; {}", error.cause.name(), remedy(error));
         if error.cause == Cause::NoMemory {
             self.diagnostics.gap(message);
         } else {
@@ -228,7 +247,7 @@ fn remedy(error: &Error) -> String {
         Cause::BadInstruction | Cause::TraceMismatch | Cause::BadReturn | Cause::EndlessLoop => {
             "check that the images hold the code that ran, at the addresses where it ran"
         }
-        _ => "the dump is damaged here, or a ring wrapped; `ptdec dump --range` shows the packets",
+        _ => "the dump is damaged here, or a ring wrapped; `ptdec dump` shows the packets",
     }
     .into()
 }

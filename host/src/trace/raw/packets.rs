@@ -39,6 +39,7 @@ pub fn read_packets<V: PacketView>(
     diagnostics: &Diagnostics,
     view: &mut V,
 ) -> Result<Totals> {
+    source.refuse_text()?;
     config.offset = source.offset;
     let mut decoder = PacketDecoder::new(config);
     let mut sink = Sink { view, losses: Losses::new(source, diagnostics), packets: 0 };

@@ -28,6 +28,7 @@ pub fn decode_pt<V: View>(
     new_view: impl Fn() -> V + Sync,
     mut consume: impl FnMut(V::Part) -> Result<()>,
 ) -> Result<Totals> {
+    source.refuse_text()?;
     config.offset = source.offset;
     let mut losses = Losses::new(source, diagnostics);
     let mut packets = 0;
@@ -60,10 +61,7 @@ pub fn decode_pt<V: View>(
     }
     worker.sink.view.finish();
     deliver(worker.take())?;
-    // A shard may rightly lie wholly before the first PSB.
-    losses
-        .finish(bytes, packets.max((shard != Shard::ALL).into()))
-        .map(|totals| Totals { packets, ..totals })
+    losses.finish(bytes, packets)
 }
 
 /// What a stretch of trace gave.

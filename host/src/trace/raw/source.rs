@@ -1,8 +1,10 @@
 //! Opens a trace file and tells by its content what it is.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempPath;
@@ -15,6 +17,9 @@ use crate::sys::MappedFile;
 
 /// Enough to tell the kinds of file apart.
 const SNIFFED: u64 = 4096;
+
+/// So much more of a text is searched for a binary trace.
+const SNIFFED_OF_TEXT: u64 = 1 << 20;
 
 /// A stream is read in pieces that stay in the cache.
 const STREAM_CHUNK: usize = 128 << 10;
@@ -35,9 +40,11 @@ pub struct Source {
     pub name: String,
     /// Where in the file the bytes start.
     pub offset: u64,
-    /// Whether `--range` ends them, so that a cut-off packet is no damage.
-    pub is_clipped: bool,
-    pub is_text: bool,
+    /// A packet that is cut off at this offset or later is no damage, since `--range` cut it.
+    pub clip: Option<u64>,
+    /// Why a stream could not be read to its end.
+    pub failure: Rc<OnceCell<String>>,
+    is_text: bool,
     content: Content,
 }
 
@@ -68,8 +75,15 @@ impl Source {
         sniffed.with_context(|| format!("cannot read {name}"))?;
         ensure!(!start.is_empty(), "{name} is empty\n  check the command that wrote it");
         refuse_other_formats(&start, &name)?;
-        let (is_recording, is_text, is_hex) =
-            (is_recording(&start), hex::is_text(&start), hex::is_hex(&start));
+        if hex::is_text(&start) {
+            let more = stream.by_ref().take(SNIFFED_OF_TEXT).read_to_end(&mut start);
+            more.with_context(|| format!("cannot read {name}"))?;
+        }
+        // Text before a binary trace is only junk.
+        let has_psb = ptdec_pt::find_psb(&start).is_some();
+        let head = &start[..start.len().min(SNIFFED as usize)];
+        let (is_text, is_hex) = (hex::is_text(head) && !has_psb, hex::is_hex(head) && !has_psb);
+        let is_recording = is_recording(&start);
         let mut stream: Box<dyn Read> = Box::new(Cursor::new(start).chain(stream));
         if is_recording {
             return if mapped.is_some() {
@@ -78,9 +92,6 @@ impl Source {
                 spool(stream, &name)
             };
         }
-        // Text before a binary trace is only junk.
-        let is_hex =
-            is_hex && mapped.as_ref().is_none_or(|bytes| ptdec_pt::find_psb(bytes).is_none());
         if is_hex {
             diagnostics
                 .note(format_args!("{name} is hex text; offsets count the bytes that it spells"));
@@ -98,18 +109,20 @@ impl Source {
             }
             None => {
                 let skipped = io::copy(&mut stream.by_ref().take(from), &mut io::sink());
-                skipped.with_context(|| format!("cannot read {name}"))?;
+                let skipped = skipped.with_context(|| format!("cannot read {name}"))?;
+                ensure!(skipped == from, "{name} has {skipped} bytes, so none at offset {from:#x}");
                 Content::Stream(Box::new(stream.take(to.map_or(u64::MAX, |to| to - from))))
             }
         };
-        let is_clipped = match &content {
-            Content::Mapped(bytes, part) => part.end < bytes.len(),
-            _ => to.is_some(),
+        let clip = match &content {
+            Content::Mapped(bytes, part) => to.filter(|_| part.end < bytes.len()),
+            _ => to,
         };
         Ok(Opened::Raw(Self {
             name,
             offset: from,
-            is_clipped,
+            clip,
+            failure: Rc::default(),
             is_text: is_text && !is_hex,
             content,
         }))
@@ -120,7 +133,8 @@ impl Source {
         Self {
             name: name.into(),
             offset,
-            is_clipped: true,
+            clip: Some(0),
+            failure: Rc::default(),
             is_text: false,
             content: Content::Stream(input),
         }
@@ -129,7 +143,24 @@ impl Source {
     /// A dump that is part of the program.
     pub fn embedded(name: &str, bytes: &'static [u8]) -> Self {
         let content = Content::Static(bytes);
-        Self { name: name.into(), offset: 0, is_clipped: false, is_text: false, content }
+        Self {
+            name: name.into(),
+            offset: 0,
+            clip: None,
+            failure: Rc::default(),
+            is_text: false,
+            content,
+        }
+    }
+
+    /// Fails if the bytes are text that spells no bytes.
+    pub fn refuse_text(&self) -> Result<()> {
+        let name = &self.name;
+        ensure!(
+            !self.is_text,
+            "{name} is text, not a trace, and not hex bytes either\n  give the binary dump"
+        );
+        Ok(())
     }
 
     /// All the bytes, unless they come as a stream.
@@ -163,13 +194,20 @@ impl Source {
             visit(chunk).map(|()| progress.set(done))
         };
         if let Content::Stream(stream) = &mut self.content {
-            let mut buffer = vec![0; STREAM_CHUNK];
+            let (mut buffer, mut has_read) = (vec![0; STREAM_CHUNK], false);
             loop {
                 match stream.read(&mut buffer) {
                     Ok(0) => break,
-                    Ok(count) => visit(&buffer[..count])?,
+                    Ok(count) => {
+                        has_read = true;
+                        visit(&buffer[..count])?;
+                    }
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                    Err(error) => bail!("cannot read {}: {error}", self.name),
+                    Err(error) if !has_read => bail!("cannot read {}: {error}", self.name),
+                    Err(error) => {
+                        self.failure.get_or_init(|| error.to_string());
+                        break;
+                    }
                 }
             }
         }
