@@ -173,7 +173,7 @@ impl<'a> Types<'a> {
 
     /// Whether `ty` comes with the language or is a lock, so that its insides are not the program's.
     pub fn is_library(&self, ty: TypeId) -> bool {
-        const PREFIXES: [&str; 22] = [
+        const PREFIXES: [&str; 12] = [
             "std::",
             "core::",
             "alloc::",
@@ -186,6 +186,8 @@ impl<'a> Types<'a> {
             "*",
             "pthread_",
             "__pthread_",
+        ];
+        const NAMES: [&str; 12] = [
             "sem_t",
             "mtx_t",
             "cnd_t",
@@ -195,9 +197,13 @@ impl<'a> Types<'a> {
             "raw_spinlock",
             "qspinlock",
             "rwlock_t",
+            "qrwlock",
             "rw_semaphore",
+            "rt_mutex",
         ];
-        self.path(ty).is_some_and(|path| PREFIXES.iter().any(|prefix| path.starts_with(prefix)))
+        self.path(ty).is_some_and(|path| {
+            NAMES.contains(&path) || PREFIXES.iter().any(|prefix| path.starts_with(prefix))
+        })
     }
 
     /// `ty` without the arrays around it.
@@ -324,8 +330,12 @@ impl<'a> Types<'a> {
     }
 
     fn read_record(&mut self, die: Die<'a>, size: u64) -> TypeId {
-        let record = fields::read(self, die);
         let path = die.qualified_name().map(Rc::<str>::from);
+        // Rust declares its vector registers as structs.
+        if path.as_ref().is_some_and(|path| path.starts_with("core::core_arch::")) {
+            return self.add(size, Shape::Integer);
+        }
+        let record = fields::read(self, die);
         let places = record.fields.iter().map(|field| (field.name, field.extent().start));
         let identity = path.clone().map(|path| (path, size, places.collect()));
         if let Some(&known) = identity.as_ref().and_then(|identity| self.by_identity.get(identity))

@@ -16,7 +16,7 @@ fn check_trace(name: &str, source: &str, flags: &str) -> Option<serde_json::Valu
     let found: BTreeSet<_> =
         touched(&shop.objects(&line, "member"), "struct name loads stores").into_iter().collect();
     assert_eq!(found, truth, "{name} {flags}");
-    let coverage = shop.objects("types", "coverage").remove(0);
+    let coverage = shop.objects("types --dsos program", "coverage").remove(0);
     assert!(
         coverage["unattributed"].as_u64()? * 20 <= coverage["attributed"].as_u64()?,
         "{name} {flags}: {coverage}"

@@ -104,11 +104,12 @@ fn a_suggestion_packs_what_is_used_together_as_the_compiler_will() {
     let source = include_str!("programs/bodies.c");
     let shop = Workshop::new();
     let binary = Binary::open(&shop.compile("bodies.c", source, "-O2").unwrap()).unwrap();
+    // Only the first access has samples; those beside it must move with it all the same.
     forge::write(
         &shop.path("perf.data"),
         &binary,
         CpuMode::User,
-        &forge::hits_and_misses(&binary, &["step"]),
+        &forge::hits_and_misses(&binary, &["step"])[..2],
     )
     .unwrap();
     let suggestion = shop.objects("types -C body --suggest", "suggestion").remove(0);

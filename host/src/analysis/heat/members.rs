@@ -20,6 +20,9 @@ pub struct Selection {
     pub names: Vec<String>,
     /// Whether to open every member that is a record.
     pub expands: bool,
+    /// Whether an order will be suggested. A member that has no samples may be cheap only because
+    /// its neighbour brings in the cache line, so the accesses beside each hit then count as uses.
+    pub for_suggestion: bool,
 }
 
 /// One member's use by one function on one thread.
@@ -56,17 +59,19 @@ impl RecordHeat {
         Self { layout, total, members, lines, uses, is_ranked: false }
     }
 
-    fn add(&mut self, inside: &[Inside], hit: &Hit, function: (u64, u64)) {
-        self.total += hit.counts;
-        self.is_ranked |= inside.iter().any(|it| it.is_ranked);
+    fn add(&mut self, inside: &[Inside], hit: &Hit, function: (u64, u64), is_inferred: bool) {
+        let heat = if is_inferred { Counts::default() } else { hit.counts };
+        self.total += heat;
+        self.is_ranked |= !is_inferred && inside.iter().any(|it| it.is_ranked);
         for (row, member) in self.layout.members.iter().enumerate() {
             if inside.iter().any(|it| it.route.starts_with(&member.route)) {
-                self.members[row] += hit.counts;
+                self.members[row] += heat;
                 *self.uses.entry(Use { row, function, thread: hit.thread }).or_default() +=
                     hit.counts;
             }
         }
-        let mut lines: Vec<_> = inside.iter().map(|it| it.offset / CACHE_LINE).collect();
+        let mut lines: Vec<_> =
+            inside.iter().filter(|_| !is_inferred).map(|it| it.offset / CACHE_LINE).collect();
         lines.sort_unstable();
         lines.dedup();
         lines.into_iter().for_each(|line| *self.lines.entry(line).or_default() += hit.counts);
@@ -122,6 +127,8 @@ struct Builder {
     by_type: FxHashMap<(u64, TypeId), Option<usize>>,
     /// A program and its libraries each describe the records that they share.
     by_layout: FxHashMap<Layout, usize>,
+    /// Whether the hits that are being added were inferred from their neighbours.
+    infers: bool,
 }
 
 impl Builder {
@@ -167,9 +174,46 @@ impl Builder {
         }
         let function =
             (image.serial(), function_at(image, hit.offset).map_or(0, |range| range.start));
-        touched
-            .into_iter()
-            .for_each(|(place, inside)| self.records[place].add(&inside, hit, function));
+        touched.into_iter().for_each(|(place, inside)| {
+            self.records[place].add(&inside, hit, function, self.infers)
+        });
+    }
+
+    fn infer(&mut self, resolver: &mut Resolver, hits: &Hits, selection: &Selection) {
+        self.infers = true;
+        for hit in resolver.neighbours(&hits.hits) {
+            if let (Attribution::Members(paths), Some(image)) =
+                (resolver.hit(&hit, hits.source), &hit.image)
+            {
+                resolver.with_types(image, |types| self.add(image, types, &paths, &hit, selection));
+            }
+        }
+    }
+
+    /// The records that `name` means. If none is hot, they may be cold, or go by a typedef's name.
+    fn find<'i>(
+        &mut self,
+        name: &str,
+        resolver: &mut Resolver,
+        images: impl Iterator<Item = &'i Arc<Image>>,
+        selection: &Selection,
+    ) -> Vec<usize> {
+        let hot = self
+            .records
+            .iter()
+            .enumerate()
+            .filter(|(_, record)| is_named(&record.layout.path, name));
+        let mut places: Vec<_> = hot.map(|(place, _)| place).collect();
+        let is_hot = !places.is_empty();
+        for image in images.filter(|_| !is_hot) {
+            resolver.with(image, |attributor| {
+                let found = attributor.types_mut().records_named(name).into_iter();
+                places.extend(found.filter_map(|ty| {
+                    self.place(image.serial(), attributor.types(), ty, selection)
+                }));
+            });
+        }
+        places
     }
 }
 
@@ -210,21 +254,17 @@ impl Heat {
                 (Attribution::Members(_), None) => {}
             }
         }
-        let is_shown = |record: &RecordHeat, name: &String| is_named(&record.layout.path, name);
+        if selection.for_suggestion && !hits.source.is_exact() {
+            builder.infer(&mut resolver, hits, selection);
+        }
         let (mut named, mut unknown_names) = (Vec::new(), Vec::new());
         for name in &selection.names {
-            let hot =
-                builder.records.iter().enumerate().filter(|(_, record)| is_shown(record, name));
-            let mut places: Vec<_> = hot.map(|(place, _)| place).collect();
-            // It may be cold, or go by a typedef's name.
-            for (image, _) in images.values().take(if places.is_empty() { usize::MAX } else { 0 }) {
-                resolver.with(image, |attributor| {
-                    let found = attributor.types_mut().records_named(name).into_iter();
-                    places.extend(found.filter_map(|ty| {
-                        builder.place(image.serial(), attributor.types(), ty, selection)
-                    }));
-                });
-            }
+            let places = builder.find(
+                name,
+                &mut resolver,
+                images.values().map(|(image, _)| *image),
+                selection,
+            );
             unknown_names.extend(places.is_empty().then(|| name.clone()));
             named.extend(places);
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use iced_x86::Instruction;
 use rustc_hash::FxHashMap;
 
+use super::Counts;
 use super::skid::{self, Cause, Listing, Timing};
 use super::tally::{Hit, Source, global, placement};
 use crate::analysis::profile::{self, Key};
@@ -50,9 +51,43 @@ impl Resolver {
         if timing == Timing::Exact || instruction(image, offset).is_none() {
             return Cause::At(offset);
         }
-        let Some(function) = skid::function_at(image, offset) else { return Cause::Unclear };
-        let listing = self.listings.entry((image.serial(), function.start));
-        listing.or_insert_with(|| Listing::new(image, &function)).cause(offset, timing, was_sampled)
+        self.listing(image, offset)
+            .map_or(Cause::Unclear, |listing| listing.cause(offset, timing, was_sampled))
+    }
+
+    fn listing(&mut self, image: &Image, offset: u64) -> Option<&Listing> {
+        let function = skid::function_at(image, offset)?;
+        Some(
+            self.listings
+                .entry((image.serial(), function.start))
+                .or_insert_with(|| Listing::new(image, &function)),
+        )
+    }
+
+    /// A hit on each access that must have run beside those of `hits`, with as many samples.
+    pub(super) fn neighbours(&mut self, hits: &[Hit]) -> Vec<Hit> {
+        let mut found = BTreeMap::new();
+        for (hit, image) in hits.iter().filter_map(|hit| Some((hit, hit.image.as_ref()?))) {
+            let run = self
+                .listing(image, hit.offset)
+                .map_or(&[][..], |listing| listing.straight_run(hit.offset));
+            for (offset, kind) in
+                run.iter().filter_map(|it| Some((it.ip(), skid::explicit_access(it)?)))
+            {
+                let new = || Hit {
+                    offset,
+                    unplaced: None,
+                    data: None,
+                    counts: Counts::default(),
+                    ..hit.clone()
+                };
+                let (samples, stores) =
+                    (hit.counts.samples, hit.counts.samples * u64::from(kind.writes()));
+                found.entry((image.serial(), offset, hit.thread)).or_insert_with(new).counts +=
+                    Counts { samples, stores, ..Counts::default() };
+            }
+        }
+        found.into_values().collect()
     }
 
     /// Calls `work` with the image's attributor, if it has debug information.

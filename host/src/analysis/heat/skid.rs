@@ -129,6 +129,21 @@ impl Listing {
         }
     }
 
+    /// The instructions that run whenever the one at `offset` does.
+    pub fn straight_run(&self, offset: u64) -> &[Instruction] {
+        let all = &self.instructions;
+        let Ok(index) = all.binary_search_by_key(&offset, Instruction::ip) else { return &[] };
+        let starts_run = |&at: &usize| {
+            let is_after_branch = !matches!(
+                all[at - 1].flow_control(),
+                FlowControl::Next | FlowControl::Call | FlowControl::IndirectCall
+            );
+            is_after_branch || self.branches.contains_key(&all[at].ip())
+        };
+        &all[(1..=index).rfind(starts_run).unwrap_or(0)
+            ..(index + 1..all.len()).find(starts_run).unwrap_or(all.len())]
+    }
+
     /// A comparison and the jump after it retire as one.
     fn fused(&self, index: usize) -> usize {
         let compares = |at: &usize| {

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{DebugInfo, Die, Unit};
-use crate::image::Entry;
+use crate::image::{Entry, SymbolKind};
 
 /// Where a global or static variable starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -39,10 +39,15 @@ impl Die<'_> {
         }
     }
 
-    /// Whether this declares the variable that `symbol` defines elsewhere.
+    /// Whether this is the variable of `symbol`, going by its name. That is the only way for a
+    /// declaration, and for a thread-local variable in GCC's split DWARF, which has a wrong offset.
     pub fn declares(&self, symbol: &Entry) -> bool {
         let unversioned = symbol.name.split(|&byte| byte == b'@').next();
-        self.has(gimli::DW_AT_declaration)
+        let is_thread_local = || {
+            symbol.kind == SymbolKind::ThreadLocal
+                && matches!(self.home(), Some(Home::ThreadLocal(_)))
+        };
+        (self.has(gimli::DW_AT_declaration) || is_thread_local())
             && self.linkage_name().or(self.name()).map(str::as_bytes) == unversioned
     }
 }

@@ -128,6 +128,12 @@ impl Value {
         self.region != Region::Number || !self.views.is_empty()
     }
 
+    /// Whether it was made by counting or scaling. DWARF may still call it a pointer: when LLVM
+    /// turns a loop's pointer into an offset, it can leave the base out of the variable's location.
+    fn is_count(&self) -> bool {
+        self.region == Region::Number && self.term.stride != 1
+    }
+
     /// Its offset, if it is one exact place in `region`.
     pub fn exactly(&self, region: Region) -> Option<i64> {
         (self.region == region && self.term.stride == 0).then_some(self.term.offset)
@@ -150,14 +156,24 @@ impl Value {
 
     /// What remains in 32 bits: no pointer.
     pub fn truncated(self) -> Self {
-        if self.is_pointer() { Self::unknown() } else { self }
+        if self.region == Region::Number {
+            Self { views: SmallVec::new(), ..self }
+        } else {
+            Self::unknown()
+        }
     }
 
     pub fn plus(self, other: Self) -> Self {
         let (mut sum, addend) = match (self.region, other.region) {
             (Region::PerCpu, _) => return other.per_cpu(),
             (_, Region::PerCpu) => return self.per_cpu(),
-            _ if self.is_pointer() && other.is_pointer() => return Self::unknown(),
+            _ if self.is_pointer() && other.is_pointer() => {
+                match (self.is_count(), other.is_count()) {
+                    (false, true) => (self, other),
+                    (true, false) => (other, self),
+                    _ => return Self::unknown(),
+                }
+            }
             _ if other.is_pointer() => (other, self),
             _ => (self, other),
         };
@@ -201,8 +217,8 @@ impl Value {
         let Term { offset, stride } = self.term;
         match (factor, offset.checked_mul(factor), stride.checked_mul(factor)) {
             (1, ..) => self,
-            (_, Some(offset), Some(stride)) if !self.is_pointer() => {
-                Self { term: Term { offset, stride }, ..self }
+            (_, Some(offset), Some(stride)) if self.region == Region::Number => {
+                Self { term: Term { offset, stride }, ..self.truncated() }
             }
             _ => Self::multiple_of(factor),
         }
@@ -213,10 +229,10 @@ impl Value {
         let is_null = |value: &Self| value.exactly(Region::Number) == Some(0);
         let mut joined = match () {
             () if self == other => return self.clone(),
-            () if is_null(other) && self.is_pointer() => {
+            () if is_null(other) && self.region != Region::Number => {
                 return Self { origin: None, ..self.clone() };
             }
-            () if is_null(self) && other.is_pointer() => {
+            () if is_null(self) && other.region != Region::Number => {
                 return Self { origin: None, ..other.clone() };
             }
             () if self.region != other.region => Self::unknown(),

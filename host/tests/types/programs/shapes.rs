@@ -34,6 +34,13 @@ struct World {
     spare: u64,
     rows: Vec<Row>,
 }
+static STEPS: [Step; N] = [const { Step::Swap { left: 1 } }; N];
+enum Step {
+    Add(u64),
+    Swap { left: u32 },
+    Double,
+    Reset,
+}
 enum Shape {
     Circle { radius: f32 },
     Rectangle { width: u64, height: u64 },
@@ -75,15 +82,31 @@ fn scores(rows: &Vec<Row>) -> u64 {
 #[inline(never)]
 fn height(shape: &Shape) -> u64 {
     match shape {
-        Shape::Circle { radius } => *radius as u64,
+        Shape::Circle { radius } => *black_box(radius) as u64,
         Shape::Rectangle { height, .. } => *height,
     }
+}
+
+/// LLVM walks this slice by an offset, and says that the offset is the iterator's pointer.
+#[inline(never)]
+fn run(steps: &[Step]) -> u64 {
+    let mut value = 1;
+    for step in steps {
+        match step {
+            Step::Add(amount) => value += black_box(*amount),
+            Step::Swap { left } => value ^= u64::from(black_box(*left)),
+            Step::Double => value *= 2,
+            Step::Reset => value = 0,
+        }
+    }
+    value
 }
 
 #[inline(never)]
 #[no_mangle]
 fn work(particles: &mut [Particle], list: Option<&Link>, shared: &Arc<Shared>, world: &World, shape: &Shape) {
     step(particles);
+    black_box(run(black_box(&STEPS[..])));
     black_box((chase(list), scores(&world.rows)));
     for index in 0..N {
         count(black_box(shared));
@@ -103,8 +126,11 @@ fn main() {
     truth("Link key", N, 0);
     truth("Link next", N, 0);
     truth("Shared hits", N, N);
-    truth("World rows", 2 * N + 2, 0);
+    truth("World rows", 2 * N, 0);
     truth("Row score", 2 * N, 0);
+    truth("Step <tag>", N, 0);
+    truth("Step Swap", N, 0);
+    truth("Step Swap.left", N, 0);
     truth("Shape <tag>", N, 0);
     truth("Shape Rectangle", N, 0);
     truth("Shape Rectangle.height", N, 0);

@@ -40,7 +40,11 @@ pub struct TypesCommand {
 
 impl TypesCommand {
     pub fn run(self, context: &Context) -> Result<()> {
-        let selection = Selection { names: self.class_name.clone(), expands: self.expand };
+        let selection = Selection {
+            names: self.class_name.clone(),
+            expands: self.expand,
+            for_suggestion: self.suggest,
+        };
         let mut heat = match &self.elf {
             Some(path) => self.layouts(path, &selection, context)?,
             None => self.heat(&selection, context)?,
