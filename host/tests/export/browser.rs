@@ -89,3 +89,13 @@ fn stdio_gives_text_on_a_terminal() {
     let Some(terminal) = Terminal::open(&walk, "report --stdio --itrace=i1i") else { return };
     terminal.press("", "41.72% walk walk [.] fib\nended with 0");
 }
+
+#[test]
+fn goes_into_the_source_and_the_struct_layout() {
+    let Some(cache) = Recorded::trace("cache.c", "-O0 -static", crate::support::PT) else { return };
+    let Some(terminal) = Terminal::open(&cache, "report") else { return };
+    terminal.press("", "program find");
+    terminal.press("a", "find in program\nentry = entry->next;");
+    terminal.press("a", "# entry::next");
+    terminal.press("t", "Structs that find touches\nstruct entry {\nlast_used;");
+}

@@ -19,9 +19,9 @@ fn recording() -> Option<Recorded> {
         "#line 1 \"{blank}\"\n\
          int {blank}(int n) {{ int sum = 0; while (n--) sum += n; return sum; }}\n\
          int prctl(int, const char *);\n\
-         int main(void) {{ prctl(15, \"{blank}\"); return !{blank}(2000); }}\n"
+         int main(void) {{ prctl(15, \"{blank}\"); return !{blank}(20000); }}\n"
     );
-    let program = built.shop.compile("named.c", &source, "-O0")?;
+    let program = built.shop.compile("named.c", &source, "-O0 -static")?;
     let mut bytes = std::fs::read(&program).unwrap();
     let places: Vec<_> = memchr::memmem::find_iter(&bytes, &blank).collect();
     places.iter().for_each(|&at| bytes[at..at + NAME.len()].copy_from_slice(NAME));

@@ -7,6 +7,7 @@ mod common;
 mod coverage;
 mod formats;
 mod hostile;
+mod kernel;
 mod optimisers;
 mod page;
 mod stacks;

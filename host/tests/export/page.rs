@@ -109,3 +109,17 @@ fn the_svg_zooms_and_searches() {
     let Some(document) = render(&walk, &walk.shop.write("used.svg", svg)) else { return };
     assert_eq!(answer(&document), json!([1180, false, ["fib: 41.72%"]]));
 }
+
+#[test]
+fn the_page_draws_structs_as_cache_lines() {
+    let Some(cache) = Recorded::trace("cache.c", "-O0 -static", crate::support::PT) else { return };
+    let steps = "
+        const entry = [...byId('struct-list').children].find((it) => it.textContent.startsWith('entry'));
+        see([...entry.querySelectorAll('.line')].map((line) => line.querySelectorAll('.member').length));
+        see([...entry.querySelectorAll('.member')].find((it) => it.textContent === 'hits').title);
+        byId('code-form').click();
+        see(texts('#code-lines td').some((text) => text.endsWith('# entry::next')));";
+    let Some(seen) = use_page(&cache, steps) else { return };
+    let hits = "unsigned int hits\noffset 72, 4 bytes\n4,600 loads, 4,600 stores";
+    assert_eq!(seen, json!([[4, 6], hits, true]));
+}

@@ -16,7 +16,9 @@ def track_names(trace: Trace) -> dict[int, tuple[int, str]]:
     for track in (it.track_descriptor for it in trace.packet if it.HasField("track_descriptor")):
         if track.HasField("thread"):
             tracks[track.uuid] = (track.thread.tid, "calls")
-        elif not track.HasField("process"):
+        elif track.HasField("process"):
+            tracks[track.uuid] = (track.process.pid, "process")
+        else:
             tracks[track.uuid] = (tracks[track.parent_uuid][0], track.name)
     return tracks
 

@@ -72,7 +72,7 @@ fn check(name: &str, flags: &str, event: &str, reports: usize) -> Option<Recorde
 
 #[test]
 fn tail_calls_plt_longjmp_signals_and_threads() {
-    let Some(recorded) = check("jumps.c", "-O2 -pthread", PT, 14) else { return };
+    let Some(recorded) = check("jumps.c", "-O2 -pthread", PT, 15) else { return };
     let rows = recorded.run("report --calls --format json").objects("function");
     let calls =
         |name: &str| rows.iter().find(|row| row["symbol"] == name).expect(name)["calls"].clone();
@@ -87,7 +87,7 @@ fn tail_calls_plt_longjmp_signals_and_threads() {
 fn the_same_from_bts_and_with_retpolines() {
     check(
         "jumps.c",
-        "-O2 -pthread -no-pie -mindirect-branch=thunk -fcf-protection=none",
+        "-O2 -pthread -no-pie -mindirect-branch=thunk -fcf-protection=none -DUNTIMED",
         "intel_bts//u",
         14,
     );

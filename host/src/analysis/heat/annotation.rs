@@ -237,7 +237,7 @@ impl Function<'_> {
 }
 
 /// The symbol that a branch or a RIP-relative operand leads to, as objdump shows it.
-fn referent(image: &Image, instruction: &Instruction) -> Option<String> {
+pub fn referent(image: &Image, instruction: &Instruction) -> Option<String> {
     let relative =
         instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address());
     let address = relative.unwrap_or(instruction.near_branch_target());

@@ -16,7 +16,7 @@ mod suggest;
 mod tally;
 
 pub use annotation::{
-    AnnotatedFunction, AnnotatedInstruction, Annotation, PercentType, SourceText,
+    AnnotatedFunction, AnnotatedInstruction, Annotation, PercentType, SourceText, referent,
 };
 pub use contention::{ContendedLine, Contention, ContentionReport, LineUse, Traffic};
 pub use counts::Counts;

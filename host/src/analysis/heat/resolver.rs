@@ -177,6 +177,12 @@ impl Resolver {
         }
     }
 
+    /// The members that the instruction at `offset` touches.
+    pub fn member(&mut self, image: &Arc<Image>, offset: u64) -> Option<MemberName> {
+        let attribution = self.instruction(image, offset);
+        MemberName::joined(self.names(image, &attribution))
+    }
+
     /// The names of the members in `attribution`, each once.
     pub(super) fn names(
         &mut self,

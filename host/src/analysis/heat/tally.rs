@@ -105,6 +105,28 @@ pub struct Hits {
     pub hits: Vec<Hit>,
 }
 
+impl Hits {
+    /// From how many times each instruction of a trace ran, by image and offset, on any thread.
+    pub fn of_trace(runs: impl Iterator<Item = (Arc<Image>, u64, u64)>) -> Self {
+        let hit = |(image, offset, times): (Arc<Image>, u64, u64)| {
+            let plain = Counts { samples: times, period: times, ..Counts::default() };
+            let (counts, image) =
+                (with_accesses(plain, Source::Trace, &image, offset), Some(image));
+            Hit {
+                image,
+                offset,
+                thread: 0,
+                is_corrected: false,
+                unplaced: None,
+                data: None,
+                counts,
+            }
+        };
+        let (events, hits) = (vec!["trace".to_owned()], runs.map(hit).collect());
+        Self { source: Source::Trace, events, unused_events: Vec::new(), hits }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct Spot {
     /// The place among the shared objects, if anything was mapped.

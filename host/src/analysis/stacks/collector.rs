@@ -5,7 +5,7 @@ use ptdec_core::perf::{Attr, Body, SampleFormat};
 
 use super::growth::{Growth, MOST_TRACED_STACKS, Stretch};
 use super::hits::{BlockCounter, Hits};
-use super::threads::{Threads, Tracked, is_shown};
+use super::threads::{ThreadKey, Threads, Tracked, is_shown};
 use super::tree::{CallTree, Cost, ELIDED, Sapling};
 use super::{CallProfile, Doubts, Function, FunctionId, Functions, View};
 use crate::analysis::access::Placer;
@@ -31,6 +31,7 @@ pub struct Collector {
     traced: Sapling,
     is_timed: bool,
     rejoined: u64,
+    doubts: Doubts,
     /// `None` if single instructions are of no interest.
     blocks: Option<BlockCounter>,
     /// By event.
@@ -51,6 +52,7 @@ impl Collector {
             traced: Sapling::new(MOST_TRACED_STACKS),
             is_timed: false,
             rejoined: 0,
+            doubts: Doubts::default(),
             blocks: with_hits.then(BlockCounter::default),
             sampled: Vec::new(),
             frames: Memo::default(),
@@ -85,7 +87,7 @@ impl Collector {
 
     /// The profile. `diagnostics` hears where its stacks are in doubt.
     pub fn finish(mut self, diagnostics: &Diagnostics) -> CallProfile {
-        let mut doubts = Doubts::default();
+        let mut doubts = self.doubts;
         for (mut tracked, mut stretch) in std::mem::take(&mut self.threads).all {
             let (whole, rejoined) = (&mut self.traced, &mut self.rejoined);
             doubts += tracked.end(&mut Growth { stretch: &mut stretch, whole, rejoined });
@@ -181,20 +183,24 @@ impl Sink for Collector {
     }
 
     fn sideband(&mut self, record: &Sideband<'_>) -> Result<()> {
-        // A later thread may get the same number.
-        if let Body::Fork(fork) = record.body
-            && let Some((tracked, stretch)) = self.threads.find(fork.tid)
-        {
-            let (whole, rejoined) = (&mut self.traced, &mut self.rejoined);
-            tracked.end(&mut Growth { stretch, whole, rejoined });
-        }
+        let Body::Fork(fork) = record.body else { return Ok(()) };
+        let Some((parent, stretch)) = self.threads.find(fork.parent_tid) else { return Ok(()) };
+        let (child, label) = (parent.child(&fork), stretch.label);
+        let (tracked, stretch) = self
+            .threads
+            .get(ThreadKey::new(fork.tid, None), |_| (Tracked::default(), Stretch::new(label)));
+        // An earlier thread may have had the same number.
+        let (whole, rejoined) = (&mut self.traced, &mut self.rejoined);
+        self.doubts +=
+            std::mem::replace(tracked, child).end(&mut Growth { stretch, whole, rejoined });
+        *stretch = Stretch::new(label);
         Ok(())
     }
 
     fn flow(&mut self, scope: &Scope<'_>, cpu: Option<u32>, flow: Flow<'_>) -> Result<()> {
         let (label, is_shown) = (self.label(scope), is_shown(&self.filter, scope, cpu));
         let make = |_| (Tracked::default(), Stretch::new(label));
-        let (tracked, stretch) = self.threads.get(scope.thread.tid, make);
+        let (tracked, stretch) = self.threads.get(ThreadKey::new(scope.thread.tid, cpu), make);
         let growth = &mut Growth { stretch, whole: &mut self.traced, rejoined: &mut self.rejoined };
         tracked.follow((scope, &flow), is_shown, &mut self.functions, growth);
         self.is_timed |= scope.time.is_some();

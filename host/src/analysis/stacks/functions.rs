@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::code::{Code, Place};
 use super::landing_pads::landing_pad;
-use crate::image::{Binary, Image, SourceLine};
+use crate::image::{Binary, Entry, Image, SourceLine, SymbolKind};
 use crate::sample::Memo;
 
 /// A function's place in [`Functions`].
@@ -33,6 +33,12 @@ impl Function {
     /// The last part of [`module`](Self::module).
     pub fn module_name(&self) -> &str {
         file_name(&self.module)
+    }
+
+    /// Whether the instruction at `offset` in `image` is one of its own.
+    pub fn holds(&self, image: &Image, offset: u64) -> bool {
+        self.image.as_ref().is_some_and(|own| own.serial() == image.serial())
+            && offset.wrapping_sub(self.offset) < self.size
     }
 
     /// The line of its first instruction.
@@ -78,25 +84,22 @@ fn whole<'a>(part: &Place<'a>) -> Option<Place<'a>> {
     Some(Place { offset: symbol.start, symbol: Some(symbol), ..*part })
 }
 
+/// Any of a function's names can tell its role, whichever one is shown.
 fn role(place: &Place<'_>) -> Role {
-    let Some(symbol) = place.symbol else { return Role::Plain };
-    match symbol.name.trim_start_matches('_') {
-        _ if whole_name(place).is_some() => Role::Part,
-        name if name.ends_with("@plt") => Role::Stub,
-        "setjmp" | "sigsetjmp" | "getcontext" | "swapcontext" => Role::SavesContext,
-        "longjmp"
-        | "siglongjmp"
-        | "longjmp_chk"
-        | "libc_longjmp"
-        | "libc_siglongjmp"
-        | "longjmp_cancel"
-        | "setcontext"
-        | "Unwind_RaiseException"
-        | "Unwind_Resume"
-        | "Unwind_Resume_or_Rethrow"
-        | "Unwind_ForcedUnwind" => Role::Escapes,
-        _ => Role::Plain,
-    }
+    let aliases = place.symbols.zip(place.symbol).map(|(table, it)| table.aliases(it.index));
+    let role = |alias: &Entry| {
+        let name = str::from_utf8(alias.name).ok()?.split('@').next()?;
+        match name.trim_start_matches('_') {
+            _ if alias.kind == SymbolKind::Plt => Some(Role::Stub),
+            "setjmp" | "sigsetjmp" | "getcontext" | "swapcontext" => Some(Role::SavesContext),
+            "longjmp" | "siglongjmp" | "longjmp_chk" | "setcontext" => Some(Role::Escapes),
+            "Unwind_RaiseException" | "Unwind_Resume" => Some(Role::Escapes),
+            "Unwind_Resume_or_Rethrow" | "Unwind_ForcedUnwind" => Some(Role::Escapes),
+            _ => None,
+        }
+    };
+    let plain = if whole_name(place).is_some() { Role::Part } else { Role::Plain };
+    aliases.unwrap_or_default().iter().find_map(role).unwrap_or(plain)
 }
 
 /// Where a function lies in one address space.

@@ -1,6 +1,6 @@
 //! Where exceptions land, from the call-site tables that C++ and Rust compilers both write.
 
-use gimli::{DwEhPe, EndianSlice, LittleEndian, Reader, UnwindSection};
+use gimli::{DwEhPe, EndianSlice, LittleEndian, Reader};
 
 use crate::image::Binary;
 
@@ -15,20 +15,9 @@ fn number(bytes: &mut Bytes, encoding: DwEhPe) -> Option<u64> {
     }
 }
 
-/// The start of the function that holds `address`, and of its table.
-fn exception_table(binary: &Binary, address: u64) -> Option<(u64, u64)> {
-    let file = binary.elf();
-    let bases =
-        gimli::BaseAddresses::default().set_eh_frame(file.section_range(".eh_frame")?.start);
-    let mut frames = gimli::EhFrame::new(file.section(".eh_frame").ok()?, LittleEndian);
-    frames.set_address_size(file.address_size());
-    let found = frames.fde_for_address(&bases, address, gimli::EhFrame::cie_from_offset).ok()?;
-    Some((found.initial_address(), found.lsda()?.direct().ok()?))
-}
-
 /// The landing pad of the instruction at the linker's `address`, if it has one.
 pub fn landing_pad(binary: &Binary, address: u64) -> Option<u64> {
-    let (function, table) = exception_table(binary, address)?;
+    let (function, table) = binary.exception_table(address)?;
     let mut bytes = Bytes::new(binary.elf().bytes_at(table), LittleEndian);
     let encoding = |bytes: &mut Bytes| bytes.read_u8().ok().map(DwEhPe);
     if !encoding(&mut bytes)?.is_absent() {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use rustc_hash::FxHashMap;
 
 use super::{Function, Hits};
+use crate::analysis::heat::{Resolver, referent};
 use crate::image::{Disassembler, Image, Search, SourceLine, instructions};
 
 const LARGEST_SOURCE: u64 = 64 << 20;
@@ -34,16 +35,17 @@ pub struct Listing {
     pub problem: Option<String>,
 }
 
-/// The source files that have been read.
+/// The source files and types that have been read.
 pub struct Sources {
     search: Search,
+    resolver: Resolver,
     files: FxHashMap<String, Option<Vec<String>>>,
 }
 
 impl Sources {
     /// Files are looked for under `search`'s root, then where the compiler saw them.
     pub fn new(search: Search) -> Self {
-        Self { search, files: FxHashMap::default() }
+        Self { search, resolver: Resolver::default(), files: FxHashMap::default() }
     }
 
     fn text(&mut self, line: SourceLine<'_>) -> Option<&str> {
@@ -58,9 +60,8 @@ impl Sources {
             )
         };
         let lines = self.files.entry(line.file.to_owned());
-        let lines = lines.or_insert_with(|| {
-            read(self.search.rooted(line.file)).or_else(|| read(line.file.into()))
-        });
+        let lines = lines
+            .or_insert_with(|| self.search.rooted_then_local(line.file.as_ref()).find_map(read));
         lines.as_ref()?.get((line.line as usize).checked_sub(1)?).map(String::as_str)
     }
 }
@@ -75,8 +76,7 @@ fn code(image: &Image, function: &Function, hits: &Hits) -> Vec<(u64, String)> {
     let bits = image.binary().map_or(Some(64), |binary| binary.elf().x86_bits());
     let bytes = image.code(start);
     let Some(bits) = bits.filter(|_| !bytes.is_empty()) else {
-        let offsets =
-            hits.of(image).map(|hit| hit.0).filter(|at| at.wrapping_sub(start) < function.size);
+        let offsets = hits.of(image).map(|hit| hit.0).filter(|&at| function.holds(image, at));
         let mut bare: Vec<_> = offsets.map(|offset| (offset, String::new())).collect();
         bare.sort_unstable();
         return bare;
@@ -86,9 +86,8 @@ fn code(image: &Image, function: &Function, hits: &Hits) -> Vec<(u64, String)> {
     let decoded =
         instructions(&bytes[..function.size.min(bytes.len() as u64) as usize], address, bits);
     let offset = |ip: u64| start.wrapping_add(ip.wrapping_sub(address));
-    decoded
-        .map(|instruction| (offset(instruction.ip()), disassembler.format(&instruction)))
-        .collect()
+    let mut text = |it| disassembler.format(&it) + &referent(image, &it).unwrap_or_default();
+    decoded.map(|instruction| (offset(instruction.ip()), text(instruction))).collect()
 }
 
 impl Listing {
@@ -104,7 +103,8 @@ impl Listing {
         };
         let (mut listing, mut previous) = (Self::default(), None);
         let mut weights: BTreeMap<SourceLine<'_>, u64> = BTreeMap::new();
-        for (offset, text) in code(image, function, hits) {
+        for (offset, mut text) in code(image, function, hits) {
+            text.extend(sources.resolver.member(image, offset).map(|it| format!("  # {it}")));
             let (weight, line) = (hits.get(image, offset).weight, image.line(offset));
             if let Some(line) = line.filter(|line| line.line > 0) {
                 let sum = weights.entry(line).or_default();

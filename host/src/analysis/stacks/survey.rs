@@ -1,13 +1,16 @@
 //! All that a recording holds, gathered in one replay for a reader who will look around.
 
 use anyhow::Result;
+use ptdec_core::perf::Attr;
 
-use super::{CallProfile, Collector};
+use super::{CallProfile, Collector, Function};
+use crate::analysis::heat::{self, Heat, Selection, Tally};
 use crate::analysis::locks::{self, Locks};
 use crate::diagnostics::Diagnostics;
+use crate::image::Image;
 use crate::machine::Scope;
 use crate::perfdata::read::Stored;
-use crate::sample::{Filter, Flow, Recording, Replayed, Sample, Sideband, Sink};
+use crate::sample::{Event, Filter, Flow, Recording, Replayed, Sample, Sideband, Sink};
 
 /// A recording's stacks, locks and structs.
 pub struct Survey {
@@ -17,6 +20,8 @@ pub struct Survey {
     pub locks: Option<Locks>,
     /// What the replay left.
     pub replayed: Replayed,
+    /// The stored samples, each moved to the instruction that caused it.
+    causes: heat::Hits,
 }
 
 /// Hands everything to several sinks.
@@ -48,14 +53,41 @@ impl Survey {
         also: Option<&mut dyn Sink>,
         diagnostics: &Diagnostics,
     ) -> Result<Self> {
+        // A tracepoint's address is not that of an access.
+        let has_code = |event: &Event| event.attr.kind != Attr::TRACEPOINT && !event.is_dummy();
+        let mut tally = recording.events().iter().any(has_code).then(|| Tally::new(filter.clone()));
         let mut stacks = Collector::new(filter, true);
         let mut locks = locks::Collector::new(recording.events());
         let mut sinks: Vec<&mut dyn Sink> = vec![&mut stacks];
         sinks.extend(locks.as_mut().map(|sink| sink as &mut dyn Sink));
+        sinks.extend(tally.as_mut().map(|sink| sink as &mut dyn Sink));
         sinks.extend(also.map(|sink| sink as &mut dyn Sink));
         let replayed = recording.replay(diagnostics, &mut Each(sinks))?;
         let locks = locks.map(|locks| locks.finish(&replayed.machine));
         locks.iter().for_each(|locks| locks.losses.report(diagnostics));
-        Ok(Self { profile: stacks.finish(diagnostics), locks, replayed })
+        let causes = tally.map(|it| it.finish(recording.events(), None, true)).unwrap_or_default();
+        Ok(Self { profile: stacks.finish(diagnostics), locks, replayed, causes })
+    }
+
+    /// The structs that `function` touches, or that any does. It reads the types, which takes time.
+    pub fn structs(&self, function: Option<&Function>) -> Heat {
+        let is_wanted = |image: &Image, offset| function.is_none_or(|it| it.holds(image, offset));
+        let hits = match self.profile.views.first().filter(|view| view.is_trace) {
+            Some(view) => {
+                let runs = view.hits.images().flat_map(|image| {
+                    view.hits.of(image).map(move |(offset, hit)| (image, offset, hit.weight))
+                });
+                let mut runs: Vec<_> = runs.filter(|run| is_wanted(run.0, run.1)).collect();
+                runs.sort_unstable_by_key(|run| (run.0.path(), run.1));
+                heat::Hits::of_trace(runs.into_iter().map(|run| (run.0.clone(), run.1, run.2)))
+            }
+            None => {
+                let mut hits = self.causes.hits.clone();
+                hits.retain(|hit| hit.image.as_ref().is_some_and(|it| is_wanted(it, hit.offset)));
+                let (source, events) = (self.causes.source, self.causes.events.clone());
+                heat::Hits { source, events, unused_events: Vec::new(), hits }
+            }
+        };
+        Heat::of(&hits, &Selection::default())
     }
 }

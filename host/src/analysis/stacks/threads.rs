@@ -1,6 +1,7 @@
 //! A stack for each thread of a traced recording.
 
 use ptdec_core::EventKind;
+use ptdec_core::perf::Fork;
 use rustc_hash::FxHashMap;
 
 use super::{Doubts, Entry, Functions, Observer, Stack};
@@ -22,9 +23,17 @@ pub(super) trait Follower: Observer {
 pub(super) struct Tracked {
     stack: Stack,
     is_hidden: bool,
+    /// Whether the stack is a parent's, and the child has not run yet.
+    is_inherited: bool,
 }
 
 impl Tracked {
+    /// What the child of `fork` starts with. Only a new process has a copy of its parent's stack.
+    pub fn child(&self, fork: &Fork) -> Self {
+        let stack = if fork.pid == fork.tid { self.stack.forked() } else { Stack::default() };
+        Self { stack, is_hidden: true, is_inherited: true }
+    }
+
     /// Follows `flow`. Unless it `is_shown`, `follower` sees none of it.
     #[inline]
     pub fn follow(
@@ -34,6 +43,14 @@ impl Tracked {
         functions: &mut Functions,
         follower: &mut impl Follower,
     ) {
+        if self.is_inherited {
+            match flow {
+                Flow::Blocks([first, ..]) if self.stack.expects(first) => {}
+                Flow::Event(_) | Flow::Record(_) => return,
+                _ => self.stack = Stack::default(),
+            }
+            self.is_inherited = false;
+        }
         if !is_shown && !self.is_hidden {
             self.stack.clone().gap(follower);
         } else if let Some(time) = scope.time.filter(|_| is_shown) {
@@ -86,11 +103,22 @@ pub(super) fn is_shown(filter: &Filter, scope: &Scope<'_>, cpu: Option<u32>) -> 
     filter.allows_moment(scope.time, cpu) && filter.allows_thread(scope)
 }
 
+/// Tells threads apart. Every processor has an idle thread of its own, and all have the number 0.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct ThreadKey(i32, Option<u32>);
+
+impl ThreadKey {
+    #[inline]
+    pub fn new(tid: i32, cpu: Option<u32>) -> Self {
+        Self(tid, cpu.filter(|_| tid <= 0))
+    }
+}
+
 /// Something for each thread, in order of first sight.
 pub(super) struct Threads<T> {
     pub all: Vec<T>,
-    places: FxHashMap<i32, usize>,
-    latest: Option<(i32, usize)>,
+    places: FxHashMap<ThreadKey, usize>,
+    latest: Option<(ThreadKey, usize)>,
 }
 
 impl<T> Default for Threads<T> {
@@ -102,20 +130,20 @@ impl<T> Default for Threads<T> {
 impl<T> Threads<T> {
     /// `make` is given the new thread's place.
     #[inline]
-    pub fn get(&mut self, tid: i32, make: impl FnOnce(usize) -> T) -> &mut T {
+    pub fn get(&mut self, key: ThreadKey, make: impl FnOnce(usize) -> T) -> &mut T {
         let place = match self.latest {
-            Some((latest, place)) if latest == tid => place,
-            _ => *self.places.entry(tid).or_insert_with(|| {
+            Some((latest, place)) if latest == key => place,
+            _ => *self.places.entry(key).or_insert_with(|| {
                 self.all.push(make(self.all.len()));
                 self.all.len() - 1
             }),
         };
-        self.latest = Some((tid, place));
+        self.latest = Some((key, place));
         &mut self.all[place]
     }
 
     pub fn find(&mut self, tid: i32) -> Option<&mut T> {
-        self.places.get(&tid).map(|&place| &mut self.all[place])
+        self.places.get(&ThreadKey(tid, None)).map(|&place| &mut self.all[place])
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use ptdec_core::perf::{Attr, Body, SampleFormat};
 
 use super::growth::portion;
-use super::threads::{Follower, Threads, Tracked, is_shown};
+use super::threads::{Follower, ThreadKey, Threads, Tracked, is_shown};
 use super::{Doubts, Entry, Frame, FunctionId, Functions, Leaving, Observer};
 use crate::analysis::access::Placer;
 use crate::analysis::locks::{self, Locks};
@@ -234,7 +234,9 @@ impl<C: Canvas> Timeline<C> {
         name: FunctionId,
         details: &[(&str, String)],
     ) -> Result<()> {
-        let strand = self.threads.get(scope.thread.tid, |place| Strand::new(scope.thread, place));
+        let strand = self
+            .threads
+            .get(ThreadKey::new(scope.thread.tid, None), |place| Strand::new(scope.thread, place));
         strand.comm = scope.thread.comm;
         self.untimed_samples += u64::from(scope.time.is_none());
         let mark = Mark::Instant(Name(name, &self.functions[name].name), details);
@@ -255,7 +257,9 @@ impl<C: Canvas> Timeline<C> {
             if lock.kind.is_idle() || !is_shown(&self.filter, &scope, None) {
                 continue;
             }
-            let strand = self.threads.get(tid, |place| Strand::new(scope.thread, place));
+            let strand = self
+                .threads
+                .get(ThreadKey::new(tid, None), |place| Strand::new(scope.thread, place));
             let site = |site: u32| locks.sites[site as usize].to_string();
             let mut details = vec![("waiter", site(wait.party.site))];
             details.extend(locks.holder(wait).map(|release| ("holder", site(release.party.site))));
@@ -326,6 +330,18 @@ impl<C: Canvas> Sink for Timeline<C> {
     }
 
     fn sideband(&mut self, record: &Sideband<'_>) -> Result<()> {
+        if let Body::Fork(fork) = record.body
+            && let Some(parent) = self.threads.find(fork.parent_tid)
+        {
+            let (child, comm) = (parent.tracked.child(&fork), parent.comm);
+            let make = |place| Strand {
+                ids: (fork.pid, fork.tid),
+                comm,
+                ..Strand::new(record.scope.thread, place)
+            };
+            let strand = self.threads.get(ThreadKey::new(fork.tid, None), make);
+            std::mem::replace(&mut strand.tracked, child).end(&mut strand.pacer);
+        }
         if let Body::Lost(lost) = record.body {
             let name = self.functions.label("gap: lost records");
             self.instant(&record.scope, Lane::Gaps, name, &[("count", lost.count.to_string())])?;
@@ -337,7 +353,9 @@ impl<C: Canvas> Sink for Timeline<C> {
         if !self.filter.allows_thread(scope) {
             return Ok(());
         }
-        let strand = self.threads.get(scope.thread.tid, |place| Strand::new(scope.thread, place));
+        let strand = self
+            .threads
+            .get(ThreadKey::new(scope.thread.tid, cpu), |place| Strand::new(scope.thread, place));
         let is_shown = is_shown(&self.filter, scope, cpu);
         strand.comm = scope.thread.comm;
         if let Flow::Gap(_) = flow {

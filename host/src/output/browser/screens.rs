@@ -4,7 +4,9 @@ use super::screen::{Cell, Kind, Row, Screen};
 use crate::analysis::locks::{self, Share};
 use crate::analysis::profile::{self, Profile};
 use crate::analysis::stacks::{FunctionId, FunctionTotals, Listing, Sources, Survey, View};
+use crate::output::Format;
 use crate::output::export::words::{grouped, percent};
+use crate::output::layout::{self, RecordStyle};
 use crate::output::locks::duration;
 use crate::output::recording::cell_text;
 use crate::sample::Event;
@@ -207,8 +209,18 @@ impl Content<'_> {
         Some(screen)
     }
 
-    pub(super) fn structs(&self, _function: Option<FunctionId>) -> Option<Screen> {
-        None
+    /// The structs that `function` touches; if there are none, all that are hot.
+    pub(super) fn structs(&self, function: Option<FunctionId>) -> Option<Screen> {
+        let function = function.map(|id| &self.survey.profile.functions[id]);
+        let own = function
+            .map(|it| (format!("Structs that {} touches", it.name), self.survey.structs(function)));
+        let all = || ("All hot structs".to_owned(), self.survey.structs(None));
+        let (title, heat) = own.filter(|(_, heat)| !heat.records.is_empty()).unwrap_or_else(all);
+        heat.records.first()?;
+        let style = RecordStyle { format: Format::Text, has_layouts: true, suggestions: &[] };
+        let mut text = Vec::new();
+        layout::records(&heat, style, &mut text).ok()?;
+        Some(Screen::text(&title, String::from_utf8_lossy(&text).replace('\t', "    ").lines()))
     }
 
     pub(super) fn losses(&self) -> Option<Screen> {

@@ -148,9 +148,14 @@ impl Perfetto {
             TrackDescriptor { uuid, process, ..TrackDescriptor::default() }
         });
         let of_threads = self.threads.iter().zip(0..).map(|((pid, tid, name), place)| {
+            let uuid = uuid(Track { thread: place, lane: Lane::Calls });
+            // Perfetto would join the processors' idle threads, which all have the number 0.
+            if *tid <= 0 {
+                let (name, parent_uuid) = (name.clone(), processes[pid].0);
+                return TrackDescriptor { uuid, name, parent_uuid, ..TrackDescriptor::default() };
+            }
             let (pid, tid, thread_name) = (Some(*pid), Some(*tid), name.clone());
             let thread = Some(ThreadDescriptor { pid, tid, thread_name });
-            let uuid = uuid(Track { thread: place, lane: Lane::Calls });
             TrackDescriptor { uuid, thread, ..TrackDescriptor::default() }
         });
         let of_lanes = self.side_tracks.iter().map(|&track| {

@@ -1,9 +1,11 @@
-/* Tail calls, PLT stubs, longjmp, signals and threads. */
+/* Tail calls, PLT stubs, longjmp, signals, threads and fork. */
 #include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "report.h"
 
@@ -57,6 +59,17 @@ OWN_FRAME void play(int me, int depth) {
 }
 OWN_FRAME void *partner(void *unused) { play(1, 3); play(1, 1); STAY(); return 0; }
 
+/* The child never returns to the callers that it has from its parent. */
+OWN_FRAME void forking(void) {
+    fflush(stdout);
+    if (fork() == 0) {
+        report();
+        exit(0);
+    }
+    wait(0);
+    STAY();
+}
+
 int main(void) {
     int numbers[] = {2, 1};
     pthread_t thread;
@@ -68,6 +81,9 @@ int main(void) {
     descend(0);
     signalled();
     rescued();
+#ifndef UNTIMED
+    forking();
+#endif
     pthread_create(&thread, 0, partner, 0);
     play(0, 0);
     play(0, 2);

@@ -76,7 +76,7 @@ impl Stack {
         if to == extent.start && !extent.is_unbounded() && extent.role != Role::Part {
             return self.replace(extent, to, observer);
         }
-        match self.frame_for(to, extent, is_escaping, lookup) {
+        match self.frame_for(to, extent, lookup) {
             Some(depth) => self.truncate(depth + 1, Leaving::Unwound, observer),
             None if is_escaping && !extent.is_unbounded() => {
                 self.doubts.lost_frames += 1;
@@ -88,13 +88,7 @@ impl Stack {
     }
 
     /// The depth of the frame that `to` belongs to, by the best evidence that there is.
-    fn frame_for(
-        &mut self,
-        to: u64,
-        extent: Extent,
-        is_escaping: bool,
-        lookup: &mut Lookup<'_>,
-    ) -> Option<usize> {
+    fn frame_for(&mut self, to: u64, extent: Extent, lookup: &mut Lookup<'_>) -> Option<usize> {
         let lowest = self.frames.len().saturating_sub(self.credit.max(LEAST_REACH));
         let contexts = self.contexts.iter().rev().take_while(|context| context.0 >= lowest);
         let mut saved = contexts.filter(|context| context.1 == to);
@@ -105,11 +99,11 @@ impl Stack {
         let frames = &self.frames[lowest..];
         // Searching from the second frame on gives the place of the match's caller.
         let callees = frames.get(1..).unwrap_or_default();
-        let mut is_caught = |callee: &Frame| {
+        let is_caught = |callee: &Frame| {
             let inside = callee.return_to.wrapping_sub((callee.link == Link::Call).into());
             lookup.landing_pad(inside) == Some(to)
         };
-        let found = (is_escaping.then(|| callees.iter().rposition(&mut is_caught)).flatten())
+        let found = (callees.iter().rposition(is_caught))
             .or_else(|| callees.iter().rposition(|callee| callee.return_to == to))
             .or_else(|| frames.iter().rposition(|frame| frame.extent.id == extent.id));
         self.credit = self.credit.saturating_sub(if found.is_some() { 0 } else { frames.len() });

@@ -51,6 +51,16 @@ impl Stack {
         self.doubts
     }
 
+    /// The stack of a child that this thread forks now.
+    pub fn forked(&self) -> Self {
+        Self { doubts: Doubts::default(), ..self.clone() }
+    }
+
+    /// Whether `block` is where execution is expected to go on.
+    pub fn expects(&self, block: &Block) -> bool {
+        block.first() == self.next
+    }
+
     /// Follows a block: [`begin`](Self::begin), then [`end`](Self::end).
     #[inline]
     pub fn block(&mut self, block: &Block, lookup: &mut Lookup<'_>, observer: &mut impl Observer) {

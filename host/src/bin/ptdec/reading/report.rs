@@ -63,7 +63,7 @@ impl Report {
             );
         }
         let default = Itrace::of(self.request.default_itrace(&recording));
-        if !self.stdio && *format == Format::Text && browser::is_available() {
+        if !self.asks_for_text() && *format == Format::Text && browser::is_available() {
             return self.browse(recording, default, context);
         }
         recording.decode_traces(self.itrace.or(default), self.jobs.count());
@@ -78,6 +78,18 @@ impl Report {
         self.style.has_header = self.description.header;
         let recorded = (recording.events(), &replayed.totals);
         Ok(output::profile(&profile, recorded, &self.style, *format, &mut stdout().lock())?)
+    }
+
+    /// Whether a flag was given that only the text can follow.
+    fn asks_for_text(&self) -> bool {
+        let (request, style) = (&self.request, &self.style);
+        let shapes_graphs = request.call_graph.is_some()
+            || request.max_stack.is_some()
+            || request.inverted
+            || request.inline;
+        let shapes_columns =
+            style.field_separator.is_some() || style.show_total_period || style.quiet;
+        self.stdio || self.description.header || shapes_graphs || shapes_columns
     }
 
     /// Unless flags ask for other rows, the browser starts with its own table of functions.

@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::words::markup;
+use crate::analysis::heat::{RecordHeat, Source};
 use crate::analysis::locks::{self, Locks, Share};
 use crate::analysis::stacks::{Functions, Listing, ListingLine, Node, Sources, Survey, View};
 use crate::diagnostics::Diagnostics;
@@ -17,6 +18,7 @@ use crate::perfdata::read::{Feature, Header};
 /// The heaviest functions of each view are annotated, up to so many and so many lines.
 const MOST_LISTINGS: usize = 100;
 const MOST_LINES: usize = 60_000;
+const MOST_STRUCTS: usize = 30;
 const MOST_LOCKS: usize = 1000;
 
 const SCRIPTS: [&str; 5] = [
@@ -40,15 +42,17 @@ pub fn html(
     let functions = &survey.profile.functions;
     let names = functions.all().iter().map(|it| [terminal(&it.name), terminal(it.module_name())]);
     let views = survey.profile.views.iter().map(|it| view(it, functions, sources));
+    let heat = survey.structs(None);
     let messages = diagnostics.messages();
     let lines = |text: &str| text.split("\n  ").map(terminal).collect::<Vec<_>>().join("\n");
     let data = json!({
         "name": terminal(&header.name),
-        "facts": facts(header),
+        "processor": header.features.text(Feature::CPUDESC).map(|it| terminal(&it).into_owned()),
         "functions": names.collect::<Vec<_>>(),
         "views": views.collect::<Vec<_>>(),
         "locks": survey.locks.as_ref().map(lock_rows),
-        "structs": [],
+        "structs": heat.records.iter().take(MOST_STRUCTS).map(record).collect::<Vec<_>>(),
+        "heatIsExact": heat.source.is_some_and(Source::is_exact),
         "losses": messages.iter().map(|(label, text)| (label, lines(text))).collect::<Vec<_>>(),
     });
     // Without a `<`, nothing in the data can end its element.
@@ -56,12 +60,6 @@ pub fn html(
     writeln!(out, r#"<script type="application/json" id="data">{data}</script>"#)?;
     survey.profile.views.iter().try_for_each(|view| tree(&view.tree.nodes, out))?;
     writeln!(out, "<script>\n\"use strict\";\n{}</script>\n</html>", SCRIPTS.join("\n"))
-}
-
-fn facts(header: &Header) -> Vec<String> {
-    let wanted = [Feature::HOSTNAME, Feature::OSRELEASE, Feature::CPUDESC];
-    let texts = wanted.into_iter().filter_map(|feature| header.features.text(feature));
-    texts.map(|text| terminal(&text).into_owned()).collect()
 }
 
 /// Each node's function, depth and own weight, in one flat list that parses quickly.
@@ -100,6 +98,24 @@ fn view(view: &View, functions: &Functions, sources: &mut Sources) -> Value {
         "rows": rows.collect::<Vec<_>>(),
         "listings": listings,
     })
+}
+
+fn record(record: &RecordHeat) -> Value {
+    let layout = &record.layout;
+    let leaves = layout.members.iter().zip(&record.members).filter(|(member, _)| !member.is_opened);
+    let members = leaves.map(|(member, counts)| {
+        let (name, bytes) = (member.name.as_deref().unwrap_or_default(), member.bytes());
+        json!({
+            "name": terminal(&format!("{}{name}", member.prefix)),
+            "type": terminal(&member.spelling.text()),
+            "offset": bytes.start,
+            "size": bytes.end.saturating_sub(bytes.start),
+            "loads": counts.loads,
+            "stores": counts.stores,
+            "weight": counts.samples,
+        })
+    });
+    json!({"name": terminal(&layout.path), "size": layout.size, "members": Value::from_iter(members)})
 }
 
 fn lock_rows(locks: &Locks) -> Vec<Value> {

@@ -18,7 +18,7 @@ class Page {
   show(place) {
     /** @type {View} */
     const view = (this.view = data.views[place]);
-    byId("facts").textContent = [`${view.name}: ${amount(view, view.total)}`, ...data.facts].join(" · ");
+    byId("facts").textContent = [`${view.name}: ${amount(view, view.total)}`, data.processor].filter(Boolean).join(" · ");
     const share = { text: (weight) => percent(weight, view.total), whole: view.total };
     const times = [
       { title: "Self time", value: (row) => row[4], text: duration },
@@ -66,6 +66,7 @@ for (const id of ["flame", "functions", "code", "search"]) byId(id).hidden = dat
 byId("views").hidden = data.views.length < 2;
 byId("structs").hidden = data.structs.length === 0;
 byId("locks").hidden = data.locks === null;
+byId("heat-meaning").textContent = `a row is a cache line; the more ${data.heatIsExact ? "accesses" : "samples"}, the stronger the colour`;
 byId("struct-list").append(...data.structs.map(drawStruct));
 showLocks(data.locks ?? []);
 showLosses();
