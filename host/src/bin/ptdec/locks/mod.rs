@@ -8,7 +8,8 @@ mod trace;
 
 use anyhow::{Context as _, Result};
 use ptdec::analysis::locks::{Collector, Locks};
-use ptdec::sample::{Input, Recording};
+use ptdec::sample::{Event, Input, Recording};
+use ptdec_core::perf::Attr;
 
 use crate::{Context, Outcome};
 
@@ -51,7 +52,13 @@ fn collect(input: &Input, keeps_steps: bool, context: &Context) -> Result<Locks>
     let recording = Recording::open(input, &context.diagnostics)?;
     let mut collector = Collector::new(recording.events()).with_context(|| {
         let name = &recording.header().name;
-        format!("{name} has no lock or futex events\n  record them with `ptdec lock record`")
+        let lacks_format =
+            |event: &Event| event.attr.kind == Attr::TRACEPOINT && event.tracepoint.is_none();
+        let lack = match recording.events().iter().any(lacks_format) {
+            true => "has lost the formats of its tracepoints, so no lock event can be read",
+            false => "has no lock or futex events",
+        };
+        format!("{name} {lack}\n  record them with `ptdec lock record`")
     })?;
     if keeps_steps {
         collector.keep_steps();
