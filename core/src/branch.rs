@@ -16,6 +16,7 @@ pub struct Branch {
 
 impl Branch {
     /// A branch of which only the two ends are known.
+    #[inline]
     pub const fn new(from: u64, to: u64) -> Self {
         Self { from, to, kind: None, predicted: None }
     }

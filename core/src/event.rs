@@ -18,6 +18,7 @@ pub struct Event {
 
 impl Event {
     /// An event from its parts.
+    #[inline]
     pub const fn new(kind: EventKind, offset: u64, ip: Option<u64>, tsc: Option<u64>) -> Self {
         Self { kind, offset, ip, tsc }
     }

@@ -4,7 +4,7 @@
 //! or, while tracing is off, at once.
 
 use ptdec_core::x86::Class;
-use ptdec_core::{Cause, EventKind, FlowSink};
+use ptdec_core::{Cause, EventKind, FlowSink, Memory};
 
 use super::cue::{Cue, CueKind, Exec};
 use super::held::{BranchEvent, FupOwner, SpaceChange};
@@ -258,7 +258,7 @@ impl Tracker {
         };
         let is_exit = is_vmcs && self.tracing == Tracing::Interrupted;
         match self.held.spaces {
-            _ if !waits => self.change_space(change, offset, context),
+            _ if !waits => self.change_space(change, offset, context.memory, context.sink),
             [None, _] => self.held.spaces = [Some(change), None],
             // A page table belongs to its machine, so on the way out the machine changes first.
             [first, None] if is_exit => self.held.spaces = [Some(change), first],
@@ -268,7 +268,13 @@ impl Tracker {
         Ok(())
     }
 
-    fn change_space(&mut self, change: SpaceChange, offset: u64, context: &mut Context<'_, '_>) {
+    pub(super) fn change_space(
+        &mut self,
+        change: SpaceChange,
+        offset: u64,
+        memory: &dyn Memory,
+        sink: &mut dyn FlowSink,
+    ) {
         let view = &mut self.walker.view;
         let kind = match change {
             SpaceChange::Paging { cr3, non_root } => {
@@ -280,8 +286,8 @@ impl Tracker {
                 EventKind::Vmcs { base }
             }
         };
-        view.version = context.memory.version(view.space);
-        self.emit(kind, offset, self.ip(), context.sink);
+        view.version = memory.version(view.space);
+        self.emit(kind, offset, self.ip(), sink);
     }
 
     /// Applies a waiting MODE.Exec. With `always`, the mode is reported even if it is the same.
@@ -308,7 +314,7 @@ impl Tracker {
             self.emit(event.kind(), offset, None, context.sink);
         }
         for change in core::mem::take(&mut self.held.spaces).into_iter().flatten() {
-            self.change_space(change, offset, context);
+            self.change_space(change, offset, context.memory, context.sink);
         }
     }
 

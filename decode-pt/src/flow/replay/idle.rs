@@ -5,9 +5,10 @@ use ptdec_core::{Event, EventKind, FlowSink, Memory};
 
 use super::reader::Reader;
 use crate::flow::FlowDecoder;
-use crate::flow::cue::Status;
+use crate::flow::cue::{Exec, Status};
+use crate::flow::held::SpaceChange;
 use crate::flow::tracker::Tracing;
-use crate::packet::parse::{self, ESCAPE, PSBEND, TIP_PGE};
+use crate::packet::parse::{ESCAPE, PSBEND, TIP_PGE, Window};
 use crate::packet::{PSB, Packet};
 
 #[inline(never)]
@@ -47,6 +48,9 @@ fn read_until_on(
                 Some(ip),
                 decoder.tracker.tsc,
             ));
+            if decoder.tracker.held.exec.is_some() {
+                decoder.tracker.apply_exec(offset, Some(ip), true, sink);
+            }
             reader.last_ip = ip;
             reader.consume(size);
         } else if *window == PSB {
@@ -55,8 +59,8 @@ fn read_until_on(
             reader.last_ip = 0;
             reader.consume(PSB.len() as u8);
             open_status = Some((offset, Status::default()));
-        } else {
-            reader.timing(window, decoder, sink)?;
+        } else if reader.timing(window, decoder, sink).is_none() {
+            prepare(window, decoder, reader, memory, sink)?;
         }
     }
 }
@@ -97,21 +101,46 @@ fn read_status(
         if window.starts_with(&[ESCAPE, PSBEND]) {
             return Some(());
         }
-        let (mut parser, clock) = (decoder.scanner.parser, &mut decoder.clock);
-        parser.last_ip = reader.last_ip;
-        let size = parser.parse_with(
-            window[0],
+        let clock = &mut decoder.clock;
+        reader.take(
             window,
+            decoder.scanner.parser,
             #[inline(always)]
-            |size, packet| {
-                if parse::may_be_cut_cyc(window) || !status.absorb(&packet) {
-                    return None;
-                }
-                clock.update(&packet);
-                Some(size)
-            },
-        );
-        reader.consume(size.ok()??);
-        reader.last_ip = parser.last_ip;
+            |packet| status.absorb(&packet).then(|| clock.update(&packet)),
+        )?;
     }
+}
+
+/// Takes a PIP or a MODE.Exec, which often come just before tracing turns on.
+#[inline(always)]
+fn prepare(
+    window: &Window,
+    FlowDecoder { scanner, tracker, .. }: &mut FlowDecoder,
+    reader: &mut Reader<'_>,
+    memory: &dyn Memory,
+    sink: &mut impl FlowSink,
+) -> Option<()> {
+    let offset = reader.offset();
+    reader.take(
+        window,
+        scanner.parser,
+        #[inline(always)]
+        |packet| {
+            match packet {
+                Packet::Pip { cr3, non_root } => {
+                    tracker.change_space(
+                        SpaceChange::Paging { cr3, non_root },
+                        offset,
+                        memory,
+                        sink,
+                    );
+                }
+                Packet::ModeExec { cs_l, cs_d, interrupts } => {
+                    tracker.held.exec = Some(Exec::new(cs_l, cs_d, interrupts));
+                }
+                _ => return None,
+            }
+            Some(())
+        },
+    )
 }

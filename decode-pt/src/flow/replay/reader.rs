@@ -3,7 +3,7 @@
 use ptdec_core::FlowSink;
 
 use crate::flow::FlowDecoder;
-use crate::packet::parse::{self, MTC, PAD, Window};
+use crate::packet::parse::{self, ESCAPE, MODE, MTC, PAD, Parser, Window};
 use crate::packet::scanner::Input;
 use crate::{Ip, Packet};
 
@@ -85,6 +85,37 @@ impl<'a> Reader<'a> {
             2 => join(2),
             code => join(code).filter(|&(size, _)| size > 1),
         }
+    }
+
+    /// Takes the next packet if `accept` does. It must not be one that changes `parser`, but for the
+    /// last address.
+    #[inline(always)]
+    pub fn take(
+        &mut self,
+        window: &Window,
+        mut parser: Parser,
+        mut accept: impl FnMut(Packet) -> Option<()>,
+    ) -> Option<()> {
+        parser.last_ip = self.last_ip;
+        macro_rules! parse {
+            ($first:expr) => {
+                parser.parse_with(
+                    $first,
+                    window,
+                    #[inline(always)]
+                    |size, packet| accept(packet).map(|()| size),
+                )
+            };
+        }
+        let size = match window[0] {
+            ESCAPE => parse!(ESCAPE),
+            MODE => parse!(MODE),
+            _ if parse::may_be_cut_cyc(window) => return None,
+            other => parse!(other),
+        };
+        self.consume(size.ok()??);
+        self.last_ip = parser.last_ip;
+        Some(())
     }
 
     /// Takes a CYC or an MTC.

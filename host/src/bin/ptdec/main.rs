@@ -1,6 +1,5 @@
 //! The `ptdec` command: parses flags, runs one subcommand and turns its outcome into an exit code.
 
-#![allow(dead_code)]
 mod debugging;
 mod exporting;
 mod layout;
@@ -10,20 +9,21 @@ mod reading;
 mod recording;
 mod tracing;
 
+use std::ffi::OsString;
 use std::io;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use ptdec::diagnostics::{self, Diagnostics, Usage};
 use ptdec::output::Format;
 
 /// Shows what a program really did
 #[derive(Parser)]
 #[command(name = "ptdec", version)]
-struct Cli {
+struct Cli<C: Subcommand = Command> {
     #[command(subcommand)]
-    command: Command,
+    command: C,
     /// The form of the results
     #[arg(long, global = true, value_enum, default_value_t, display_order = 900)]
     format: Format,
@@ -32,7 +32,7 @@ struct Cli {
     strict: bool,
 }
 
-#[derive(clap::Subcommand)]
+#[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
     Tracing(tracing::Command),
@@ -74,8 +74,22 @@ struct Context {
 /// The exit code of a command that ptdec ran, or 0.
 type Outcome = anyhow::Result<u8>;
 
+/// Building every subcommand's flags takes as long as decoding a small trace, so the two groups that
+/// are run most are built alone.
+fn parse(arguments: &[OsString]) -> Cli {
+    fn within<C: Subcommand>(arguments: &[OsString], group: fn(C) -> Command) -> Option<Cli> {
+        C::has_subcommand(arguments.get(1)?.to_str()?).then(|| {
+            let Cli { command, format, strict } = Cli::<C>::parse_from(arguments);
+            Cli { command: group(command), format, strict }
+        })
+    }
+    within(arguments, Command::Tracing)
+        .or_else(|| within(arguments, Command::Reading))
+        .unwrap_or_else(|| Cli::parse_from(arguments))
+}
+
 fn main() -> ExitCode {
-    let cli = Cli::parse_from(exporting::arguments());
+    let cli = parse(&exporting::arguments());
     let context = Context { format: cli.format, diagnostics: Diagnostics::default() };
     let outcome = match cli.command {
         Command::Tracing(command) => command.run(&context),

@@ -70,7 +70,7 @@ impl Source {
             file.as_ref().filter(is_regular).and_then(|it| MappedFile::new(it, &name).ok());
         let mut stream: Box<dyn Read> = file.map_or(Box::new(io::stdin()), |file| Box::new(file));
 
-        let mut start = Vec::new();
+        let mut start = Vec::with_capacity(SNIFFED as usize);
         let sniffed = stream.by_ref().take(SNIFFED).read_to_end(&mut start);
         sniffed.with_context(|| format!("cannot read {name}"))?;
         ensure!(!start.is_empty(), "{name} is empty\n  check the command that wrote it");

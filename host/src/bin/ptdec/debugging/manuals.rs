@@ -21,7 +21,7 @@ impl Completions {
     pub fn run(self) -> Result<()> {
         // The generator panics if it cannot write.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "ptdec", &mut script);
+        clap_complete::generate(self.shell, &mut <Cli>::command(), "ptdec", &mut script);
         Ok(stdout().write_all(&script)?)
     }
 }
@@ -35,7 +35,7 @@ pub struct Man {
 impl Man {
     pub fn run(self) -> Result<()> {
         std::fs::create_dir_all(&self.folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder))
+            .and_then(|()| clap_mangen::generate_to(<Cli>::command(), &self.folder))
             .with_context(|| format!("cannot write the man pages to {}", self.folder.display()))
     }
 }
