@@ -30,7 +30,7 @@ class Page {
       { title: view.countName === "calls" ? "Calls" : "Samples", value: (row) => row[3], text: grouped },
       ...(view.isTimed ? times : []),
       { title: "Function", value: (row) => data.functions[row[0]][0] },
-      { title: "Shared object", value: (row) => data.functions[row[0]][1] },
+      { title: "Binary", value: (row) => data.functions[row[0]][1] },
     ];
     this.table = new Table(byId("function-table"), columns, (row) => this.choose(row));
     this.flame.show(view, new Tree(JSON.parse(document.querySelectorAll(".tree")[place].textContent)));
