@@ -295,8 +295,10 @@ typedef struct ptdec_block {
   uint8_t bits;
   // A `ptdec_exit`.
   uint8_t exit;
-  // Whether it ran inside a transaction, which may yet be undone.
-  bool is_speculative;
+  // 1 if it ran inside a transaction, which may yet be undone.
+  uint8_t is_speculative;
+  // Zero.
+  uint8_t reserved;
 } ptdec_block;
 
 // Something that the trace reports between two instructions.

@@ -67,24 +67,36 @@ pub struct ptdec_block {
     pub bits: u8,
     /// A `ptdec_exit`.
     pub exit: u8,
-    /// Whether it ran inside a transaction, which may yet be undone.
-    pub is_speculative: bool,
+    /// 1 if it ran inside a transaction, which may yet be undone.
+    pub is_speculative: u8,
+    /// Zero.
+    pub reserved: u8,
 }
 
 impl From<&Block> for ptdec_block {
     #[inline(always)]
     fn from(block: &Block) -> Self {
+        const MODE_BITS: u32 = 0xc0 << 16;
+        // The last eight fields are put together in one word, so that one store writes them.
+        let outline = u32::from_le_bytes(block.span().outline());
+        let word = u64::from(outline & !MODE_BITS)
+            | (16 << (outline >> 22 & 3)) << 32
+            | (block.exit() as u64) << 40
+            | u64::from(block.is_speculative()) << 48;
+        let [size, last_offset, count, last_class, bits, exit, is_speculative, reserved] =
+            word.to_le_bytes();
         Self {
             first: block.first(),
             lengths: block.span().lengths(),
             next: block.next().unwrap_or(0),
-            size: block.span().size(),
-            last_offset: block.last().wrapping_sub(block.first()) as u8,
-            count: block.count() as u8,
-            last_class: block.class() as u8,
-            bits: block.mode().bits() as u8,
-            exit: block.exit() as u8,
-            is_speculative: block.is_speculative(),
+            size,
+            last_offset,
+            count,
+            last_class,
+            bits,
+            exit,
+            is_speculative,
+            reserved,
         }
     }
 }
