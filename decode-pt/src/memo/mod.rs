@@ -94,7 +94,7 @@ impl<'a> Memo<'a> {
 
     #[inline]
     pub(crate) fn holds_steps(&self) -> bool {
-        !self.words.is_empty()
+        cfg!(feature = "memo") && !self.words.is_empty()
     }
 
     /// Makes the steps be of the form that a sink takes.
