@@ -25,7 +25,7 @@ function element(tag, properties = {}, ...children) {
 }
 
 /** @type {(number: number) => string} */
-const grouped = new Intl.NumberFormat("en-US").format;
+const grouped = (number) => String(number).replace(/\B(?=(\d{3})+$)/g, ",");
 
 /** @type {(part: number, whole: number) => string} */
 const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(2)}%`;
