@@ -64,8 +64,10 @@ impl Binary {
         let holder = self.holder_of(".symtab");
         let mut entries = holder.static_symbols();
         // A sizeless symbol would be stretched in its second copy, and so win among its aliases.
-        let is_new = |entry: &Entry| entry.size > 0 || !holder.has_section(".symtab");
-        entries.extend(self.elf.dynamic_symbols().into_iter().filter(is_new));
+        let is_stripped = entries.is_empty();
+        entries.extend(
+            self.elf.dynamic_symbols().into_iter().filter(|entry| entry.size > 0 || is_stripped),
+        );
         entries
     }
 

@@ -22,7 +22,11 @@ impl Elf {
             // Section 0 is the null section, which `sections` leaves out.
             self.entry_for(&symbol, homes.get(symbol.section_index()?.0.checked_sub(1)?)?.as_ref()?)
         };
-        symbols.filter_map(entry).collect()
+        let bytes = |name| self.section(name).map_or(0, <[u8]>::len);
+        // Room for the dynamic symbols and the stubs too, which saves a copy and its page faults.
+        let mut entries = Vec::with_capacity(bytes(".symtab") / 16 + bytes(".dynsym") / 8);
+        entries.extend(symbols.filter_map(entry));
+        entries
     }
 
     fn home(&self, section: &Section<'_>) -> Option<Home> {

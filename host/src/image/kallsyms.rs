@@ -11,6 +11,9 @@ use super::{Problem, resident};
 /// The running kernel's list.
 pub const RUNNING: &str = "/proc/kallsyms";
 
+/// With a 64-bit address and a name of one letter.
+const SHORTEST_LINE: usize = 21;
+
 /// The symbols of a kernel and its modules, at the addresses of one boot.
 #[derive(Debug)]
 pub struct Kallsyms {
@@ -26,9 +29,10 @@ impl Kallsyms {
         } else {
             resident::file(path)
         };
-        let mut kernel = Vec::new();
+        let text = text.map_err(Problem::unreadable)?;
+        let mut kernel = Vec::with_capacity(text.len() / SHORTEST_LINE);
         let mut modules = FxHashMap::<_, (Vec<_>, _)>::default();
-        for (entry, module) in lines(text.map_err(Problem::unreadable)?).filter_map(parse_line) {
+        for (entry, module) in lines(text).filter_map(parse_line) {
             match module {
                 Some(module) => modules.entry(module).or_default().0.push(entry),
                 None => kernel.push(entry),
@@ -76,6 +80,18 @@ pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// The hex number that `text` starts with, and what follows the spaces after it.
 pub(super) fn hex_field(text: &[u8]) -> Option<(u64, &[u8])> {
     let text = text.strip_prefix(b"0x").unwrap_or(text);
+    if let Some((digits, [b' ', rest @ ..])) = text.split_first_chunk::<16>()
+        && digits.iter().fold(true, |all, byte| all & byte.is_ascii_hexdigit())
+    {
+        // Nearly every line starts so, and without branches the compiler takes it as one vector.
+        let nibbles = digits.map(|byte| (byte & 15) + 9 * (byte >> 6));
+        return Some((
+            u64::from_be_bytes(std::array::from_fn(|at| {
+                nibbles[2 * at] << 4 | nibbles[2 * at + 1]
+            })),
+            rest.trim_ascii_start(),
+        ));
+    }
     let mut value = 0;
     for (at, &byte) in text.iter().enumerate().take(17) {
         match char::from(byte).to_digit(16) {

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::demangle::demangle;
+use super::dwarf::RangeIndex;
 
 /// Who can see a symbol. Among aliases, the greatest wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,23 +92,27 @@ impl Symbol<'_> {
     }
 }
 
-/// The aliases that start at one address.
-#[derive(Debug)]
-struct Group {
-    end: u64,
-    entries: Range<u32>,
-    /// The nearest earlier group that reaches past this one's start.
-    enclosing: Option<u32>,
-    name: OnceLock<Cow<'static, str>>,
-}
+/// The names of this many entries are kept together, and take no memory until one is asked for.
+const PAGE_OF_NAMES: usize = 64;
 
-/// Finds the symbol at an address. A name is demangled when it is first asked for.
-#[derive(Debug, Default)]
+/// The name and end of the best alias.
+type Choice = OnceLock<(Cow<'static, str>, u64)>;
+
+/// Finds the symbol at an address. A name is chosen and demangled when it is first asked for.
+#[derive(Debug)]
 pub struct SymbolTable {
+    /// By address. A symbol's index is the place of its first alias.
     entries: Vec<Entry>,
     thread_locals: Vec<Entry>,
-    starts: Vec<u64>,
-    groups: Vec<Group>,
+    /// The few symbols that reach past the start of another.
+    enclosing: RangeIndex<u32>,
+    choices: Vec<OnceLock<Box<[Choice; PAGE_OF_NAMES]>>>,
+}
+
+impl Default for SymbolTable {
+    fn default() -> Self {
+        Self::new(Vec::new())
+    }
 }
 
 impl SymbolTable {
@@ -116,57 +120,57 @@ impl SymbolTable {
     pub fn new(mut entries: Vec<Entry>) -> Self {
         let thread_locals =
             entries.extract_if(.., |entry| entry.kind == SymbolKind::ThreadLocal).collect();
-        entries.sort_by_key(|entry| entry.start);
-        let mut table = Self::default();
-        let mut first = 0;
-        while let Some(start) = entries.get(first).map(|entry| entry.start) {
-            let past = first + entries[first..].iter().take_while(|e| e.start == start).count();
-            let next = entries.get(past).map(|entry| entry.start);
-            stretch(&mut entries[past - 1], next);
-            let size = best_ranked(&entries[first..past]).map(|entry| entry.size).max();
-            table.push(start, start.saturating_add(size.unwrap_or(0)), first as u32..past as u32);
-            first = past;
+        if !entries.is_sorted_by_key(|entry| entry.start) {
+            entries.sort_by_cached_key(|entry| entry.start);
         }
-        Self { entries, thread_locals, ..table }
-    }
-
-    fn push(&mut self, start: u64, end: u64, entries: Range<u32>) {
-        let previous = (self.groups.len() as u32).checked_sub(1);
-        let enclosing = previous.and_then(|previous| self.reaching(previous, start));
-        self.starts.push(start);
-        self.groups.push(Group { end, entries, enclosing, name: OnceLock::new() });
-    }
-
-    /// The group `index`, or else the innermost one around it, that reaches `address`.
-    fn reaching(&self, mut index: u32, address: u64) -> Option<u32> {
-        while self.groups[index as usize].end <= address {
-            index = self.groups[index as usize].enclosing?;
+        let (mut enclosing, mut first) = (Vec::new(), 0);
+        for last in 0..entries.len() {
+            let (start, next) =
+                (entries[last].start, entries.get(last + 1).map(|entry| entry.start));
+            if next != Some(start) {
+                stretch(&mut entries[last], next);
+                let end = best_end(&entries[first..=last]);
+                enclosing
+                    .extend(next.filter(|&next| next < end).map(|_| (start..end, first as u32)));
+                first = last + 1;
+            }
         }
-        Some(index)
+        let choices = (0..entries.len().div_ceil(PAGE_OF_NAMES)).map(|_| OnceLock::new()).collect();
+        Self { entries, thread_locals, enclosing: RangeIndex::new(enclosing), choices }
     }
 
     /// The innermost symbol that holds `address`.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
-        let last = self.starts.partition_point(|&start| start <= address).checked_sub(1)?;
-        self.get(self.reaching(last as u32, address)?)
+        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
+        let start = before.last()?.start;
+        let first = before.iter().rposition(|entry| entry.start != start).map_or(0, |at| at + 1);
+        let nearest = self.get(first as u32).filter(|symbol| address < symbol.end);
+        nearest.or_else(|| self.get(*self.enclosing.find(address)?))
     }
 
     /// The symbol with this [`Symbol::index`].
     pub fn get(&self, index: u32) -> Option<Symbol<'_>> {
-        let group = self.groups.get(index as usize)?;
-        let name = group.name.get_or_init(|| best_name(self.aliases(index)));
-        Some(Symbol { name, start: self.starts[index as usize], end: group.end, index })
+        let (at, start) = (index as usize, self.entries.get(index as usize)?.start);
+        let page = self.choices[at / PAGE_OF_NAMES]
+            .get_or_init(|| Box::new([const { OnceLock::new() }; _]));
+        let (name, end) = page[at % PAGE_OF_NAMES].get_or_init(|| {
+            let aliases = self.aliases(index);
+            (best_name(aliases), best_end(aliases))
+        });
+        Some(Symbol { name, start, end: *end, index })
     }
 
     /// Every entry that starts where the symbol `index` does.
     pub fn aliases(&self, index: u32) -> &[Entry] {
-        let range = self.groups.get(index as usize).map_or(0..0, |group| group.entries.clone());
-        &self.entries[range.start as usize..range.end as usize]
+        let rest = self.entries.get(index as usize..).unwrap_or_default();
+        rest.chunk_by(|left, right| left.start == right.start).next().unwrap_or_default()
     }
 
     /// Every symbol, by address.
     pub fn iter(&self) -> impl Iterator<Item = Symbol<'_>> {
-        (0..self.groups.len() as u32).filter_map(|index| self.get(index))
+        let is_first =
+            |&at: &usize| at == 0 || self.entries[at - 1].start != self.entries[at].start;
+        (0..self.entries.len()).filter(is_first).filter_map(|at| self.get(at as u32))
     }
 
     /// Every entry, aliases included, by address.
@@ -199,6 +203,11 @@ fn best_ranked(aliases: &[Entry]) -> impl Iterator<Item = &Entry> {
     let rank = |entry: &Entry| (entry.size > 0, entry.binding);
     let best = aliases.iter().map(rank).max();
     aliases.iter().filter(move |entry| Some(rank(entry)) == best)
+}
+
+fn best_end(aliases: &[Entry]) -> u64 {
+    let end = |entry: &Entry| entry.start.saturating_add(entry.size);
+    if let [only] = aliases { end(only) } else { best_ranked(aliases).map(end).max().unwrap_or(0) }
 }
 
 /// The fewest leading underscores win, then the longest name, then the first.

@@ -300,7 +300,7 @@ impl<'a> Types<'a> {
         self.name(ty).is_some() && !self.is_library(ty)
     }
 
-    /// `path` as a programmer would say it: from its owner down to the first library type.
+    /// `path` as a programmer would say it: from its owner down, without the insides of library types.
     pub fn member_name(&self, path: &[Step]) -> Option<MemberName> {
         let path = &path[self.owner(path)..];
         let record = path.first()?.record;
@@ -308,7 +308,7 @@ impl<'a> Types<'a> {
             |step: &&Step| self.is_library(step.record) && !self.is_library(record);
         let names = path
             .iter()
-            .take_while(|step| !is_inside_library(step))
+            .filter(|step| !is_inside_library(step))
             .filter_map(|&step| self.field(step).name);
         let names: Vec<_> = names.collect();
         let member =

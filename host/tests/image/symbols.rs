@@ -1,4 +1,7 @@
-use ptdec::image::{AccessKind, Binary, Disassembler, demangle, instructions, memory_operands};
+use ptdec::image::{
+    AccessKind, Binary, Binding, Disassembler, Entry, SymbolKind, SymbolTable, demangle,
+    instructions, memory_operands,
+};
 
 use crate::common::peer;
 use crate::workshop::{Workshop, line_of};
@@ -201,4 +204,42 @@ fn the_cpp_library_is_demangled_as_the_library_behind_perf_does() {
         differing.len(),
         mangled.len()
     );
+}
+
+#[test]
+fn the_innermost_symbol_is_found() {
+    let entry = |(name, start, size): (&'static str, u64, u64)| Entry {
+        name: name.as_bytes(),
+        start,
+        size,
+        limit: 0x400,
+        binding: Binding::Global,
+        kind: SymbolKind::Code,
+    };
+    let all = [
+        ("inner", 0x120, 0x10),
+        ("outer", 0x100, 0x100),
+        ("label", 0x300, 0),
+        ("_outer", 0x100, 0x100),
+    ];
+    let table = SymbolTable::new(all.map(entry).into());
+    let names = [0xff, 0x100, 0x12f, 0x130, 0x200, 0x3ff, 0x400]
+        .map(|at| table.find(at).map_or("", |symbol| symbol.name));
+    assert_eq!(names, ["", "outer", "inner", "outer", "", "label", ""]);
+    assert_eq!(table.iter().count(), 3);
+}
+
+#[test]
+fn what_dwz_moved_to_a_shared_file_is_followed() {
+    let shop = Workshop::new();
+    let path = shop.compile("program.c", PROGRAM, "-O1 -fcf-protection=none -gdwarf-4").unwrap();
+    shop.tool("cp program twin").unwrap();
+    let Some(_) = shop.tool("dwz -m shared program twin") else { return };
+    let binary = Binary::open(&path).unwrap();
+    assert_inlined_frames(&binary, "dwz");
+    assert_eq!(binary.debug_info().unwrap().parts(), [shop.path("shared").canonicalize().unwrap()]);
+    std::fs::remove_file(shop.path("shared")).unwrap();
+    let binary = Binary::open(&path).unwrap();
+    binary.frames(address(&binary, "work"));
+    assert!(binary.problems()[0].to_string().contains("shared, which is missing"));
 }

@@ -26,12 +26,7 @@ fn check_trace(name: &str, source: &str, flags: &str) -> Option<serde_json::Valu
 
 #[test]
 fn every_access_of_a_c_program_is_counted_for_its_member() {
-    for flags in [
-        "",
-        "-gdwarf-4 -no-pie -fno-pie",
-        "-gsplit-dwarf",
-        "-fPIC -Wl,-z,now -fno-var-tracking-assignments",
-    ] {
+    for flags in ["", "-gdwarf-4 -no-pie -fno-pie", "-gsplit-dwarf", "-fPIC -Wl,-z,now"] {
         let Some(coverage) =
             check_trace("shapes.c", include_str!("programs/shapes.c"), &format!("-O2 {flags}"))
         else {

@@ -62,6 +62,7 @@ pub fn used(code: &[Decoded], index: usize) -> Option<u64> {
     let bits = match (instruction.mnemonic(), instruction.try_immediate(1)) {
         (Mnemonic::Test | Mnemonic::Or | Mnemonic::Xor, Ok(mask)) => mask,
         (Mnemonic::And, Ok(mask)) => !mask,
+        (Mnemonic::Add | Mnemonic::Sub, Ok(amount)) => amount & amount.wrapping_neg(),
         (Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc, Ok(bit)) => 1 << (bit & 63),
         _ if is_load(decoded) => {
             follow(code, index).map(|(read, written)| read | written.map_or(0, |(_, bits)| bits))?

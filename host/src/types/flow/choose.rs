@@ -159,7 +159,13 @@ impl Solver<'_, '_> {
         let types = &self.program.types;
         let mut members = readings.iter().filter(|reading| reading.has_member());
         let widest = members.next().map(|first| {
-            members.fold(first, |best, next| if next.encloses(best) { next } else { best })
+            members.fold(first, |best, next| {
+                if next.encloses(best) && next.view.is_hint <= best.view.is_hint {
+                    next
+                } else {
+                    best
+                }
+            })
         });
         // The standard library's iterators and guards on the stack are not data of the program's.
         let is_data = |reading: &&Reading| {
