@@ -151,6 +151,7 @@ impl Solver<'_, '_> {
     }
 
     fn set(&mut self, index: usize, number: usize, mut value: Value, state: &mut State) {
+        self.note_strides(&value);
         self.originate(&mut value, (index * 32 + number) as Origin);
         state.registers[number] = value;
     }
@@ -198,14 +199,9 @@ impl Solver<'_, '_> {
             Mnemonic::Mov | Mnemonic::Movsxd => read(1),
             Mnemonic::Lea => self.address(index, state),
             Mnemonic::Xor | Mnemonic::Sub if is_self => Value::number(0),
-            Mnemonic::Add => {
-                let (left, right) = (read(0), read(1));
-                self.note_step(&left, &right);
-                left.plus(right)
-            }
+            Mnemonic::Add => read(0).plus(read(1)),
             Mnemonic::Sub => {
                 let (left, right) = (read(0), read(1));
-                self.note_step(&left, &right);
                 left.minus(right, &self.program.types)
             }
             Mnemonic::Inc => read(0).plus(Value::number(1)),

@@ -12,6 +12,7 @@ use super::program::{Callee, Program};
 use super::value::{Origin, Region, Term, Value, View};
 use super::{Attribution, Reason};
 use crate::image::dwarf::{Die, Unit};
+use crate::types::TypeId;
 
 /// A solution takes about three visits to each block. One that has not settled after this many is
 /// not used.
@@ -159,6 +160,7 @@ impl Solver<'_, '_> {
     ) -> State {
         let instructions = self.code.blocks[block].instructions.clone();
         for (number, value) in state.registers.iter_mut().enumerate() {
+            self.note_strides(value);
             self.originate(value, (instructions.start * 32 + 16 + number) as Origin);
         }
         for index in instructions {
@@ -186,28 +188,24 @@ impl Solver<'_, '_> {
         }
     }
 
-    /// Gives `value` the type that DWARF states for it.
+    /// Gives `value` the type that DWARF states for it. If that is its old type, some whole
+    /// values further on, it points into a run of them.
     pub fn affirm(&mut self, value: &mut Value, view: View) {
         if let Some(old) = value.views.iter().find(|old| old.ty == view.ty && !old.is_hint) {
-            let moved = Term { offset: old.term.offset.wrapping_sub(view.term.offset), ..old.term };
-            self.note_step(value, &Value { term: moved, ..Value::unknown() });
+            self.note_step(view.ty, old.term.offset.wrapping_sub(view.term.offset));
         }
         value.prefer(view);
     }
 
-    /// A pointer that moves by whole values points into a run of them.
-    pub fn note_step(&mut self, pointer: &Value, step: &Value) {
-        let Term { offset, stride } = step.term;
-        for view in pointer
-            .views
-            .iter()
-            .filter(|_| step.region == Region::Number && (offset, stride) != (0, 0))
-        {
-            let is_whole =
-                |bytes: i64| bytes.unsigned_abs().is_multiple_of(self.program.types.size(view.ty));
-            if is_whole(offset) && is_whole(stride) {
-                self.facts.arrays.insert(view.ty);
-            }
+    /// So does a pointer that is indexed or that a loop moves. One fixed step proves nothing: it may
+    /// lead from a header to what follows it.
+    pub fn note_strides(&mut self, value: &Value) {
+        value.views.iter().for_each(|view| self.note_step(view.ty, view.term.stride));
+    }
+
+    fn note_step(&mut self, ty: TypeId, bytes: i64) {
+        if bytes != 0 && bytes.unsigned_abs().is_multiple_of(self.program.types.size(ty)) {
+            self.facts.arrays.insert(ty);
         }
     }
 
