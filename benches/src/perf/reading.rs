@@ -1,6 +1,0 @@
-//! Not measured yet.
-
-pub fn run(bench: &crate::bench::Bench) -> anyhow::Result<()> {
-    bench.skip("perf/reading", "not measured yet");
-    Ok(())
-}
