@@ -147,6 +147,7 @@ impl Misc {
 }
 
 impl From<CpuMode> for Misc {
+    #[inline]
     fn from(mode: CpuMode) -> Self {
         Self(mode as u16)
     }

@@ -30,6 +30,7 @@ const EXTRAS: ReadFormat = ReadFormat::ID.union(ReadFormat::LOST);
 
 impl<'a> Counters<'a> {
     /// Reads values laid out as `format` says.
+    #[inline]
     pub fn read(fields: &mut Fields<'a>, format: ReadFormat) -> Option<Self> {
         let is_group = format.contains(ReadFormat::GROUP);
         let count = if is_group { fields.clone().read()? } else { 1 };

@@ -97,9 +97,16 @@ impl<'a> Sample<'a> {
     /// Reads a SAMPLE record of the event `attr`.
     #[inline]
     pub fn parse(record: &Record<'a>, attr: &Attr) -> Result<Self, Error> {
-        let mut sample = Self { misc: record.header().misc, ..Self::default() };
-        sample.read(&mut record.fields(), attr).ok_or(Error::Fields)?;
+        let mut sample = Self::default();
+        sample.fill(record, attr)?;
         Ok(sample)
+    }
+
+    /// The same into a default sample, which saves moving it.
+    #[inline(always)]
+    pub fn fill(&mut self, record: &Record<'a>, attr: &Attr) -> Result<(), Error> {
+        self.misc = record.header().misc;
+        self.read(&mut record.fields(), attr).ok_or(Error::Fields)
     }
 
     /// Appends a SAMPLE record with the fields that `attr` selects.
@@ -112,7 +119,7 @@ impl<'a> Sample<'a> {
         (self, attr).encode_record(RecordType::SAMPLE, self.misc, order, out)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, fields: &mut Fields<'a>, attr: &Attr) -> Option<()> {
         let has = |field| attr.sample_type.intersects(field);
         self.id = fields.read_if(has(Format::IDENTIFIER))?;
@@ -135,6 +142,7 @@ impl<'a> Sample<'a> {
         if has(RARE) { self.read_rare(fields, attr) } else { Some(()) }
     }
 
+    #[inline]
     fn read_rare(&mut self, fields: &mut Fields<'a>, attr: &Attr) -> Option<()> {
         let has = |field| attr.sample_type.intersects(field);
         let size: u32 = fields.read_if(has(Format::RAW))?;

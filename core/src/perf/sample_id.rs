@@ -35,6 +35,7 @@ impl Attr {
     }
 
     /// How many words come before the id in a sample.
+    #[inline]
     fn sample_id_position(&self) -> Option<u32> {
         let before = Format::IP | Format::TID | Format::TIME | Format::ADDR;
         id_position(self.sample_type, before)
@@ -67,7 +68,7 @@ impl Record<'_> {
     }
 
     /// Its time, if its event `attr` records that. Quicker than reading all of a sample.
-    #[inline]
+    #[inline(always)]
     pub fn time(&self, attr: &Attr) -> Option<u64> {
         if self.kind() != RecordType::SAMPLE {
             return attr
@@ -93,7 +94,7 @@ impl Record<'_> {
         Some(SampleId { task, time, id: fields.read().unwrap_or(id), stream_id, cpu })
     }
 
-    #[inline]
+    #[inline(always)]
     fn word(&self, position: u32) -> Option<u64> {
         let mut fields = self.fields();
         fields.words(position.into())?;

@@ -166,14 +166,14 @@ impl Machine {
     }
 
     /// A thread's view. One that was never mentioned is added; a `pid` of -1 means its own.
-    #[inline]
+    #[inline(always)]
     pub fn scope(&mut self, task: Task, time: Option<u64>) -> Scope<'_> {
         let thread = self.threads.find_or_add(task);
         Scope { thread, time, user: self.space(thread.pid), kernel: &self.kernel, machine: self }
     }
 
     /// The maps of a process.
-    #[inline]
+    #[inline(always)]
     pub fn space(&self, pid: i32) -> &Arc<AddressSpace> {
         self.processes.get(&pid).unwrap_or(&self.empty)
     }

@@ -62,7 +62,7 @@ impl Threads {
         self.by_tid.get(&tid).map(|entry| entry.thread)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find_or_add(&mut self, task: Task) -> Thread {
         match self.by_tid.get(&task.tid) {
             Some(entry) if task.pid == entry.thread.pid || task.pid == -1 => entry.thread,
@@ -73,11 +73,13 @@ impl Threads {
         }
     }
 
+    #[cold]
     fn add_unnamed(&mut self, task: Task) -> Thread {
         self.names.push(format!(":{}", task.tid));
         self.add(task, Comm(self.names.len() as u32 - 1), false)
     }
 
+    #[inline(never)]
     fn add(&mut self, Task { pid, tid }: Task, comm: Comm, is_named: bool) -> Thread {
         let thread = Thread { pid, tid, comm };
         *self.members.entry(pid).or_default() += 1;

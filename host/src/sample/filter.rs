@@ -117,7 +117,7 @@ impl Filter {
     }
 
     /// Applies `--time` and `--cpu`. A sample without a time passes the first.
-    #[inline]
+    #[inline(always)]
     pub fn allows_moment(&self, time: Option<u64>, cpu: Option<u32>) -> bool {
         (self.times.is_empty()
             || time.is_none_or(|time| self.times.iter().any(|range| range.contains(&time))))

@@ -40,3 +40,127 @@ impl<K: Hash + Eq, V: Copy> Memo<K, V> {
         self.0.clear();
     }
 }
+
+const RECENT_CONTEXTS: usize = 64;
+const LEAST_SLOTS: usize = 1 << 10;
+const MOST_SLOTS: usize = 1 << 20;
+const MOST_CONTEXTS: usize = 1 << 18;
+/// An odd number whose bits look random: 2 to the 64, over the golden ratio.
+const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// Empty while `context` is 0.
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    address: u64,
+    context: u32,
+    value: u32,
+}
+
+/// A [`Memo`] for the hottest loops: from an address to a number, in one read of memory. All else
+/// that the number depends on is first given a small number of its own, a *context*.
+pub struct AddressMemo {
+    slots: Vec<Slot>,
+    used: usize,
+    contexts: FxHashMap<[u64; 3], u32>,
+    recent: [([u64; 3], u32); RECENT_CONTEXTS],
+}
+
+impl Default for AddressMemo {
+    fn default() -> Self {
+        let (slots, recent) = (vec![Slot::default(); LEAST_SLOTS], [([0; 3], 0); RECENT_CONTEXTS]);
+        Self { slots, used: 0, contexts: FxHashMap::default(), recent }
+    }
+}
+
+impl AddressMemo {
+    /// The context for `key`, good until the next call. Its low 8 bits are the caller's to set.
+    #[inline(always)]
+    pub fn context(&mut self, key @ [a, b, c]: [u64; 3]) -> u32 {
+        let hash = (a ^ b.rotate_left(21) ^ c.rotate_left(42)).wrapping_mul(SCATTER);
+        let place = (hash >> (64 - RECENT_CONTEXTS.ilog2())) as usize;
+        let ([x, y, z], context) = self.recent[place];
+        if (x ^ a) | (y ^ b) | (z ^ c) == 0 && context != 0 {
+            context
+        } else {
+            self.recall(place, key)
+        }
+    }
+
+    #[cold]
+    fn recall(&mut self, place: usize, key: [u64; 3]) -> u32 {
+        if self.contexts.len() >= MOST_CONTEXTS {
+            *self = Self::default();
+        }
+        let next = (self.contexts.len() as u32 + 1) << 8;
+        self.recent[place] = (key, *self.contexts.entry(key).or_insert(next));
+        self.recent[place].1
+    }
+
+    /// Where the entry is, or would go.
+    #[inline(always)]
+    fn find(&self, context: u32, address: u64) -> (usize, Option<u32>) {
+        let hash = (address ^ u64::from(context) << 32).wrapping_mul(SCATTER);
+        let mut place = (hash >> (64 - self.slots.len().trailing_zeros())) as usize;
+        loop {
+            match self.slots[place] {
+                slot if slot.address == address && slot.context == context => {
+                    return (place, Some(slot.value));
+                }
+                Slot { context: 0, .. } => return (place, None),
+                _ => place = (place + 1) & (self.slots.len() - 1),
+            }
+        }
+    }
+
+    /// What `make` gave for `address` before, or gives now. Without a context, nothing is kept.
+    #[inline(always)]
+    pub fn get(&mut self, context: Option<u32>, address: u64, make: impl FnOnce() -> u32) -> u32 {
+        match context.and_then(|context| self.find(context, address).1) {
+            Some(value) => value,
+            None => self.add(context, address, make),
+        }
+    }
+
+    #[cold]
+    fn add(&mut self, context: Option<u32>, address: u64, make: impl FnOnce() -> u32) -> u32 {
+        let value = make();
+        // A sparse table keeps most searches to one step, which the processor can predict.
+        if self.used >= self.slots.len() / 4 {
+            let size = (self.slots.len() * 2).min(MOST_SLOTS);
+            let old = std::mem::replace(&mut self.slots, vec![Slot::default(); size]);
+            self.used = 0;
+            old.iter()
+                .filter(|slot| slot.context != 0 && old.len() < size)
+                .for_each(|slot| self.put(*slot));
+        }
+        context.into_iter().for_each(|context| self.put(Slot { address, context, value }));
+        value
+    }
+
+    fn put(&mut self, slot: Slot) {
+        let (place, _) = self.find(slot.context, slot.address);
+        self.slots[place] = slot;
+        self.used += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_address_memo_gives_what_was_made_as_it_grows_and_starts_afresh() {
+        let (mut memo, mut random, mut made) =
+            (AddressMemo::default(), fastrand::Rng::with_seed(1), 0);
+        for _ in 0..1_000_000 {
+            let (key, address) = (random.u32(..100), random.u32(..4000));
+            let context = memo.context([key.into(), 0, 0]);
+            let make = || {
+                made += 1;
+                key << 16 | address
+            };
+            assert_eq!(memo.get(Some(context), address.into(), make), key << 16 | address);
+        }
+        assert!(made > MOST_SLOTS / 4 && made < 900_000, "{made}");
+    }
+}

@@ -21,7 +21,7 @@ pub use self::chain::Frame;
 pub use self::data_source::DataSource;
 pub use self::filter::Filter;
 pub use self::input::Input;
-pub use self::memo::Memo;
+pub use self::memo::{AddressMemo, Memo};
 pub use self::recording::{Recording, Replayed};
 pub use self::totals::Totals;
 pub use self::trace_text::TraceText;

@@ -134,14 +134,18 @@ impl Recording {
         let mut replay = Replay::new(&self.header().events, machine);
         let mut progress = Progress::new(self.reader.size(), sink.prints());
         let (mut position, mut shown) = (0, 0);
-        self.reader.in_time_order(diagnostics, |stored, _| {
-            position += (stored.record.as_bytes().len() + stored.payload.len()) as u64;
-            if position >= shown + (1 << 20) {
-                shown = position;
-                progress.set(position);
-            }
-            replay.record(stored, sink)
-        })?;
+        self.reader.in_time_order(
+            diagnostics,
+            #[inline(always)]
+            |stored, _| {
+                position += (stored.record.as_bytes().len() + stored.payload.len()) as u64;
+                if position >= shown + (1 << 20) {
+                    shown = position;
+                    progress.set(position);
+                }
+                replay.record(stored, sink)
+            },
+        )?;
         Ok(replay.finish())
     }
 

@@ -25,7 +25,7 @@ impl<'a> Replay<'a> {
         Self { events, machine, totals, sample_records: 0, counters: FxHashMap::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, stored: Stored<'_>, sink: &mut dyn Sink) -> Result<()> {
         if stored.record.kind() != RecordType::SAMPLE {
             return self.sideband(stored, sink);
@@ -35,11 +35,11 @@ impl<'a> Replay<'a> {
             self.totals.strays.add(stored.offset);
             return Ok(());
         };
-        let parsed = perf::Sample::parse(&stored.record, &event.attr);
-        let Ok(fields) = &parsed else {
+        let fields = &mut perf::Sample::default();
+        if fields.fill(&stored.record, &event.attr).is_err() {
             self.totals.malformed.add(stored.offset);
             return Ok(());
-        };
+        }
         self.totals.samples[event.index] += 1;
         if event.has(SampleFormat::READ) {
             return self.counted_samples(&stored, event, fields, sink);
@@ -104,7 +104,7 @@ impl<'a> Replay<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn sample<'a>(
     machine: &'a mut Machine,
     event: &'a Event,

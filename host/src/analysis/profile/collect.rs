@@ -7,7 +7,7 @@ use super::cells::{Cell, Draft, Numbering, Place, Site};
 use super::keys::Aspect;
 use super::{Key, Options, Weight};
 use crate::machine::{Comm, Location};
-use crate::sample::{BranchFlags, Frame, Memo, Sample, Sink, TraceText};
+use crate::sample::{AddressMemo, BranchFlags, Frame, Memo, Sample, Sink, TraceText};
 
 /// What other analyses know of a sample.
 #[derive(Clone, Debug, Default)]
@@ -21,16 +21,8 @@ pub struct Attribution {
 /// Looks at each sample before it is counted.
 pub type Attributor<'a> = Box<dyn FnMut(&Sample<'_>, &mut Attribution) + 'a>;
 
-/// All that a row can depend on, unless there is an [`Attribution`] or the key `trace`.
-#[derive(PartialEq, Eq, Hash)]
-struct Origin {
-    version: u64,
-    ip: u64,
-    /// The name, and the thread if a key or filter needs it.
-    thread: u64,
-    /// The event, the mode, and the processor if a key needs it.
-    rest: u64,
-}
+/// Marks a frame's number as a place in `inlined`, not a site.
+const INLINED: u32 = 1 << 31;
 
 /// Where a row's cells start, after its event and whether the filter hides its thread and code.
 pub(super) const FIRST_CELL: usize = 3;
@@ -53,16 +45,17 @@ pub struct Profiler<'a> {
     /// By row: the samples without a call chain.
     pub(super) row_weights: Vec<Weight>,
     attributors: Vec<Attributor<'a>>,
-    /// Masks for the parts of an [`Origin`] that matter.
+    /// Masks for the parts of an origin that matter.
     tid_mask: u64,
     cpu_mask: u64,
     is_plain: bool,
     uses_chains: bool,
-    rows: Memo<Origin, u32>,
-    branch_rows: Memo<(Origin, BranchEntry), u32>,
-    /// Each frame's place in `frame_sites`.
-    frames: Memo<(u64, Frame), (u32, u32)>,
-    frame_sites: Vec<u32>,
+    rows: AddressMemo,
+    branch_rows: Memo<([u64; 3], u64, BranchEntry), u32>,
+    frames: AddressMemo,
+    /// The sites of the frames that have several.
+    inlined: Numbering<Box<[u32]>>,
+    inlined_sites: Vec<Vec<u32>>,
     trace_text: TraceText,
     chain: Vec<Frame>,
     stack: Vec<u32>,
@@ -85,26 +78,25 @@ impl<'a> Profiler<'a> {
             stacks: Numbering::default(),
             stack_weights: Vec::new(),
             row_weights: Vec::new(),
-            rows: Memo::default(),
+            rows: AddressMemo::default(),
             branch_rows: Memo::default(),
-            frames: Memo::default(),
-            frame_sites: Vec::new(),
+            frames: AddressMemo::default(),
+            inlined: Numbering::default(),
+            inlined_sites: Vec::new(),
             trace_text: TraceText::default(),
             chain: Vec::new(),
             stack: Vec::new(),
         }
     }
 
-    #[inline]
-    fn origin(&self, sample: &Sample<'_>) -> Option<Origin> {
+    /// All but the address that a row depends on, unless it has an [`Attribution`] or `trace`.
+    #[inline(always)]
+    fn origin(&self, sample: &Sample<'_>) -> Option<[u64; 3]> {
         let (Comm(comm), tid) = (sample.scope.thread.comm, sample.scope.thread.tid as u32);
-        let event = (sample.event.index as u64) << 3 | sample.mode() as u64;
-        Some(Origin {
-            version: sample.scope.version()?,
-            ip: sample.fields.ip,
-            thread: u64::from(comm) | (u64::from(tid) << 32 & self.tid_mask),
-            rest: event | (u64::from(sample.fields.cpu) << 32 & self.cpu_mask),
-        })
+        let thread = u64::from(comm) | (u64::from(tid) << 32 & self.tid_mask);
+        let event =
+            sample.event.index as u64 | (u64::from(sample.fields.cpu) << 32 & self.cpu_mask);
+        Some([sample.scope.version()?, thread, event])
     }
 
     #[inline(never)]
@@ -138,19 +130,17 @@ impl<'a> Profiler<'a> {
         let uses_ip =
             self.options.keys.iter().any(|key| key.aspect().is_some() && !key.needs_branches());
         for branch in sample.fields.branches.iter().chain(own) {
-            let origin = self
-                .origin(sample)
-                .map(|origin| Origin { ip: if uses_ip { origin.ip } else { 0 }, ..origin });
+            let (origin, ip) = (self.origin(sample), if uses_ip { sample.fields.ip } else { 0 });
             let make = || {
                 self.dictionary.row(&self.options, sample, Some(branch), &Attribution::default())
             };
-            let row = self.branch_rows.get(origin.map(|origin| (origin, branch)), make);
+            let row = self.branch_rows.get(origin.map(|origin| (origin, ip, branch)), make);
             Weight::at(&mut self.row_weights, row)
                 .add(Weight { samples: sample.count, period: sample.count });
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, sample: &Sample<'_>, row: u32, ip: u64) {
         let weight =
             Weight { samples: sample.count, period: sample.period.saturating_mul(sample.count) };
@@ -169,26 +159,25 @@ impl<'a> Profiler<'a> {
         if let Some(leaf) = self.chain.first_mut().filter(|leaf| leaf.address == sample.fields.ip) {
             leaf.address = ip;
         }
-        if self.frame_sites.len() > 1 << 20 {
-            self.frame_sites.clear();
-            self.frames.clear();
-        }
         self.stack.clear();
         self.stack.push(row);
-        let version = sample.scope.version();
-        for &frame in &self.chain {
-            let (start, count) = self.frames.get(version.map(|version| (version, frame)), || {
-                let location = sample.scope.locate(frame.mode, frame.address);
-                let sites = self.dictionary.frame_sites(&self.options, &location, frame.mode);
-                if let [site] = sites[..] {
-                    return (site, 0);
-                }
-                self.frame_sites.extend(&sites);
-                ((self.frame_sites.len() - sites.len()) as u32, sites.len() as u32)
-            });
-            match count {
-                0 => self.stack.push(start),
-                _ => self.stack.extend(&self.frame_sites[start as usize..][..count as usize]),
+        let context = sample.scope.version().map(|version| self.frames.context([version, 0, 0]));
+        for &Frame { address, mode } in &self.chain {
+            let site =
+                self.frames.get(context.map(|context| context | mode as u32), address, || {
+                    let location = sample.scope.locate(mode, address);
+                    let sites = self.dictionary.frame_sites(&self.options, &location, mode);
+                    if let [site] = sites[..] {
+                        return site;
+                    }
+                    let number = self.inlined.number_of(&sites[..]);
+                    self.inlined_sites
+                        .extend((number as usize == self.inlined_sites.len()).then_some(sites));
+                    number | INLINED
+                });
+            match site & INLINED {
+                0 => self.stack.push(site),
+                _ => self.stack.extend(&self.inlined_sites[(site - INLINED) as usize]),
             }
         }
         self.stacks.number_of(&self.stack[..])
@@ -205,9 +194,10 @@ impl Sink for Profiler<'_> {
             return Ok(());
         }
         if self.is_plain {
-            let origin = self.origin(sample);
+            let context =
+                self.origin(sample).map(|origin| self.rows.context(origin) | sample.mode() as u32);
             let make = || self.dictionary.row(&self.options, sample, None, &Attribution::default());
-            let row = self.rows.get(origin, make);
+            let row = self.rows.get(context, sample.fields.ip, make);
             self.count(sample, row, sample.fields.ip);
         } else {
             self.count_attributed(sample);

@@ -250,10 +250,12 @@ impl<'a> Builder<'a> {
         }
         let periods =
             |weights: &[Weight]| weights.iter().map(|weight| weight.period).collect::<Vec<_>>();
-        let has_depth = self.options.children && self.options.graph.is_some();
+        // Of two rows with the same samples, the caller comes first.
+        let order = self.options.graph.filter(|_| self.options.children).map(|graph| graph.order);
         for table in &mut self.tables {
             table.rows.sort_by_cached_key(|row| {
-                let depth = if has_depth { row.depth } else { 0 };
+                let depth =
+                    order.map(|order| if order == Order::Caller { row.depth } else { !row.depth });
                 (
                     Reverse((periods(&row.with_children), depth, periods(&row.own))),
                     row.cells.clone(),

@@ -8,6 +8,11 @@ use crate::output::escape;
 /// Small enough to stay in the processor's cache, large enough to make few system calls.
 const FLUSH_SIZE: usize = 128 << 10;
 
+/// In nanoseconds.
+pub const SECOND: u64 = 1_000_000_000;
+/// How much [`Text::put_start`] copies at once.
+pub const BLOCK: usize = 128;
+
 /// Text on its way out. `write!` works on it, and cannot fail.
 #[derive(Default)]
 pub struct Text(pub Vec<u8>);
@@ -23,6 +28,17 @@ impl Text {
     #[inline]
     pub fn put(&mut self, text: &str) {
         self.0.extend_from_slice(text.as_bytes());
+    }
+
+    /// Appends the first `length` of `bytes`. If enough follow them, that needs no call.
+    #[inline(always)]
+    pub fn put_start(&mut self, bytes: &[u8], length: usize) {
+        let end = self.0.len() + length;
+        match bytes.first_chunk::<BLOCK>().filter(|_| length <= BLOCK) {
+            Some(block) => self.0.extend_from_slice(block),
+            None => self.0.extend_from_slice(&bytes[..length]),
+        }
+        self.0.truncate(end);
     }
 
     /// Appends a name from the recording, escaped.
@@ -62,7 +78,6 @@ impl Text {
     /// Appends `nanoseconds` as seconds, with six decimals or nine.
     #[inline]
     pub fn seconds(&mut self, nanoseconds: u64, is_exact: bool) {
-        const SECOND: u64 = 1_000_000_000;
         self.decimal(nanoseconds / SECOND, 5);
         // The leading 1 keeps the zeros, and then becomes the point.
         let point = self.0.len();

@@ -65,32 +65,48 @@ impl Event {
     }
 }
 
+const SHORTCUTS: usize = 1024;
+
 /// The stored events: at least one.
 #[derive(Debug)]
 pub struct Events {
     list: Vec<Event>,
     by_id: FxHashMap<u64, usize>,
+    /// By an id's low bits: one such id, and its event. The kernel hands ids out in sequence, so
+    /// few share a place.
+    shortcuts: Box<[(u64, usize); SHORTCUTS]>,
 }
 
 impl Events {
     pub(super) fn new(list: Vec<Event>) -> Option<Self> {
         let ids = list.iter().flat_map(|event| event.ids.iter().map(|&id| (id, event.index)));
-        (!list.is_empty()).then_some(Self { by_id: ids.collect(), list })
+        let by_id: FxHashMap<_, _> = ids.collect();
+        let mut shortcuts = Box::new([(0, usize::MAX); SHORTCUTS]);
+        by_id.iter().for_each(|(&id, &index)| shortcuts[id as usize % SHORTCUTS] = (id, index));
+        (!list.is_empty()).then_some(Self { by_id, shortcuts, list })
     }
 
     /// The event that has this id.
     #[inline]
     pub fn by_id(&self, id: u64) -> Option<&Event> {
-        self.by_id.get(&id).map(|&index| &self.list[index])
+        match self.shortcuts[id as usize % SHORTCUTS] {
+            (known, index) if known == id => self.list.get(index),
+            _ => self.list.get(*self.by_id.get(&id)?),
+        }
     }
 
     /// The event that wrote a kernel record. `None` only for a sample with an unknown id.
-    #[inline]
+    #[inline(always)]
     pub fn of(&self, record: &Record<'_>) -> Option<&Event> {
-        let first = &self.list[0];
-        if self.list.len() == 1 {
-            return Some(first);
+        match &self.list[..] {
+            [only] => Some(only),
+            _ => self.by_record_id(record),
         }
+    }
+
+    #[inline]
+    fn by_record_id(&self, record: &Record<'_>) -> Option<&Event> {
+        let first = &self.list[0];
         // What perf itself makes up has the id 0.
         let Some(id) = record.event_id(&first.attr).filter(|&id| id != 0) else {
             return Some(first);

@@ -94,13 +94,13 @@ impl<'a> Queue<'a> {
     }
 
     /// The time by which `record` is ordered.
-    #[inline]
+    #[inline(always)]
     pub fn time(&self, record: &Record<'_>) -> Option<u64> {
         time(self.header, record).filter(|_| self.is_timed)
     }
 
     /// Adds `stored` to the open run, if it continues that.
-    #[inline]
+    #[inline(always)]
     pub fn extend_run(&mut self, stored: Stored<'_>, time: u64) -> bool {
         let range = stored.record.as_bytes().as_ptr_range();
         let continues = range.start.addr() == self.open_end.0
@@ -215,7 +215,7 @@ impl<'a> Queue<'a> {
 }
 
 /// The records that perf makes up have a time of 0.
-#[inline]
+#[inline(always)]
 fn time(header: &Header, record: &Record<'_>) -> Option<u64> {
     let event = header.events.of(record).filter(|_| record.kind().is_from_kernel())?;
     record.time(&event.attr).filter(|time| !matches!(*time, 0 | u64::MAX))

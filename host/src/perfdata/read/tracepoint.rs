@@ -52,6 +52,20 @@ impl Tracepoint {
         self.fields.iter().find(|field| field.name == name)
     }
 
+    /// The size of each integer in the array `field`, which only its type's name tells.
+    pub fn element_size(&self, field: &Field) -> usize {
+        let sizes = [
+            ("64", 8),
+            ("long long", 8),
+            ("long", self.long_size),
+            ("16", 2),
+            ("short", 2),
+            ("8", 1),
+            ("char", 1),
+        ];
+        sizes.iter().find(|(word, _)| field.c_type.contains(word)).map_or(4, |entry| entry.1)
+    }
+
     fn parse(system: &str, text: &str, order: ByteOrder, long_size: usize) -> Option<(u64, Self)> {
         let (layout, print_format) = text.split_once("\nprint fmt: ").unwrap_or((text, ""));
         let value = |key| layout.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::parse::Expression;
 use crate::machine::Scope;
-use crate::perfdata::read::{Field, Tracepoint};
+use crate::perfdata::read::Tracepoint;
 
 pub struct Context<'a> {
     pub format: &'a Tracepoint,
@@ -102,7 +102,7 @@ impl<'a> Context<'a> {
             },
             Expression::Element(field, index) => {
                 let (field, index) = (&self.format.fields[*field], self.number(index)? as usize);
-                Value::Number(field.element(self.raw, index, self.element_size(field))?)
+                Value::Number(field.element(self.raw, index, self.format.element_size(field))?)
             }
             Expression::Binary(operator, sides) => {
                 Value::Number(operate(operator, self.number(&sides[0])?, self.number(&sides[1])?)?)
@@ -113,19 +113,6 @@ impl<'a> Context<'a> {
             Expression::Call(name, arguments) => self.call(name, arguments)?,
             Expression::List(_) | Expression::Unknown => return None,
         })
-    }
-
-    fn element_size(&self, field: &Field) -> usize {
-        let sizes = [
-            ("64", 8),
-            ("long long", 8),
-            ("long", self.format.long_size),
-            ("16", 2),
-            ("short", 2),
-            ("8", 1),
-            ("char", 1),
-        ];
-        sizes.iter().find(|(word, _)| field.c_type.contains(word)).map_or(4, |entry| entry.1)
     }
 
     fn call(&self, name: &str, arguments: &'a [Expression]) -> Option<Value<'a>> {

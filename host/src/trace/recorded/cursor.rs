@@ -49,7 +49,11 @@ impl<'a> Cursor<'a> {
             }
             Kind::Pt => Engine::Flow(Box::new(FlowDecoder::new(config))),
         };
-        Self { stretch, engine, follower: Follower::new(traces, ring, stretch.reference, itemizer) }
+        Self {
+            stretch,
+            engine,
+            follower: Follower::new(traces, ring, stretch.reference(0), itemizer),
+        }
     }
 
     /// For a cursor whose earlier output has been dropped.
@@ -128,17 +132,20 @@ impl FlowSink for Discard {
 fn decode_bts<'a>(stretch: &Stretch, range: Range<u64>, follower: &mut Follower<'a>) {
     /// Enough to reach back over the filler at the end of a buffer.
     const LEAD: u64 = 256 * BTS_RECORD as u64;
-    let (mut cache, mut memory) = (vec![0; 1 << 14], follower.context);
+    let mut cache = vec![0; 1 << 14];
     let mut walker = Walker::new(Mode::Bits64, &mut cache);
     let start = range.start.saturating_sub(LEAD).max(stretch.range().start);
     let mut decoder = ptdec_bts::Decoder::new(Layout::Bits64, start);
-    let mut visit = |offset: u64, mut branch: Branch| {
-        if offset < range.start {
-            walker.follow(offset, &branch, &mut memory, &mut Discard);
-        } else {
-            branch.kind = walker.follow(offset, &branch, &mut memory, &mut follower.itemizer);
-            follower.itemizer.recorded_branch(&branch);
-        }
-    };
-    stretch.slices(start..range.end).for_each(|(_, bytes)| _ = decoder.feed(bytes, &mut visit));
+    for (offset, bytes) in stretch.slices(start..range.end) {
+        follower.enter_buffer(stretch.reference(offset));
+        let mut memory = follower.context;
+        decoder.feed(bytes, &mut |offset: u64, mut branch: Branch| {
+            if offset < range.start {
+                walker.follow(offset, &branch, &mut memory, &mut Discard);
+            } else {
+                branch.kind = walker.follow(offset, &branch, &mut memory, &mut follower.itemizer);
+                follower.itemizer.recorded_branch(&branch);
+            }
+        });
+    }
 }

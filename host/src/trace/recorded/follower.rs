@@ -14,6 +14,7 @@ const TSC_BITS: u32 = 56;
 pub struct Follower<'a> {
     traces: &'a Traces,
     ring: &'a Ring,
+    /// A TSC from about this time, for the top byte that TSC packets lack.
     reference: u64,
     pub itemizer: Itemizer<'a>,
     pub context: Context<'a>,
@@ -49,6 +50,14 @@ impl<'a> Follower<'a> {
     pub fn agrees_with(&self, other: &Self) -> bool {
         (self.context, self.tsc, self.is_on) == (other.context, other.tsc, other.is_on)
             && self.itemizer.agrees_with(&other.itemizer)
+    }
+
+    /// BTS has no times, so a buffer runs with the maps that there were when it was copied.
+    pub fn enter_buffer(&mut self, reference: u64) {
+        let clock = self.traces.settings.buffer_clock.filter(|_| reference != 0);
+        let context = self.traces.context(self.ring, clock.map(|clock| clock.time(reference)));
+        self.next = Some(context).filter(|context| *context != self.context);
+        self.switch();
     }
 
     /// Tells the itemizer the context and the time again.

@@ -22,6 +22,8 @@ pub struct Piece {
     pub file_offset: u64,
     /// Where it starts in the ring, counting only the bytes that were kept.
     pub offset: u64,
+    /// The TSC when it was copied from the ring.
+    reference: u64,
 }
 
 impl Piece {
@@ -41,8 +43,6 @@ pub struct Stretch {
     pub pieces: Vec<Piece>,
     /// Whether trace was lost after it.
     pub is_cut: bool,
-    /// The TSC at about this time, for the top byte that TSC packets lack.
-    pub(super) reference: u64,
 }
 
 impl Stretch {
@@ -63,6 +63,12 @@ impl Stretch {
                 )
             },
         )
+    }
+
+    /// The TSC when the byte at `offset` was copied from the ring.
+    pub(super) fn reference(&self, offset: u64) -> u64 {
+        self.pieces[self.pieces.partition_point(|piece| piece.offset <= offset).max(1) - 1]
+            .reference
     }
 
     /// Lets the system take back the pages of `range`.
@@ -128,14 +134,15 @@ impl Ring {
         continues: bool,
     ) {
         let file_offset = file_offset + range.start as u64;
-        let piece = Piece { bytes: bytes.part(&bytes[range]), file_offset, offset: self.size() };
+        let piece = Piece {
+            bytes: bytes.part(&bytes[range]),
+            file_offset,
+            offset: self.size(),
+            reference: record.reference,
+        };
         match self.stretches.last_mut().filter(|stretch| continues && !stretch.is_cut) {
             Some(stretch) => stretch.pieces.push(piece),
-            None => self.stretches.push(Stretch {
-                pieces: vec![piece],
-                is_cut: false,
-                reference: record.reference,
-            }),
+            None => self.stretches.push(Stretch { pieces: vec![piece], is_cut: false }),
         }
     }
 

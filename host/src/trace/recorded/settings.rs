@@ -43,6 +43,8 @@ pub struct Settings {
     pub config: Config,
     /// How its TSC becomes the recording's time; `None` if that cannot be told.
     pub clock: Option<TimeConv>,
+    /// The same for the moments at which its buffers were copied, which BTS has too.
+    pub(super) buffer_clock: Option<TimeConv>,
     /// Whether each ring is one processor's, not one thread's.
     pub is_per_cpu: bool,
     /// Whether its buffers are snapshots, which may overlap.
@@ -65,9 +67,9 @@ impl Settings {
         let (get, is_pt) = (|place| fields.get(place).unwrap_or(0), kind == Kind::Pt);
         let event =
             header.events.iter().find(|event| u64::from(event.attr.kind) == get(field::PMU))?;
-        let is_timed = is_pt
-            && get(field::HAS_TIME_ZERO) != 0
-            && event.attr.config & get(field::TSC_MASK) != 0
+        let has_tsc = is_pt && event.attr.config & get(field::TSC_MASK) != 0;
+        let is_timed = get(field::HAS_TIME_ZERO) != 0
+            && get(field::TIME_MULT) != 0
             && header.events.iter().all(|event| event.has(SampleFormat::TIME))
             && !event.attr.flags.contains(AttrFlags::USE_CLOCKID);
         let clock = TimeConv {
@@ -89,7 +91,8 @@ impl Settings {
             kind,
             event: event.clone(),
             config,
-            clock: Some(clock).filter(|clock| is_timed && clock.mult != 0),
+            clock: (is_timed && has_tsc).then_some(clock),
+            buffer_clock: is_timed.then_some(clock),
             is_per_cpu: is_pt && get(field::PER_CPU) != 0,
             is_snapshot: get(if is_pt { field::SNAPSHOT } else { field::BTS_SNAPSHOT }) != 0,
             uses_sched_switch: is_pt && get(field::SWITCH_SOURCE) == 1,

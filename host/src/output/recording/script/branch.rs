@@ -52,7 +52,7 @@ pub fn write_flags(sample: &Sample<'_>, out: &mut Text) {
 }
 
 impl Script<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn branch(&mut self, sample: &Sample<'_>, fields: Fields) {
         if fields.contains(Fields::CALLINDENT) {
             self.call_indent(sample, fields);

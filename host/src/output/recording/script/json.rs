@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::start::Moment;
 use super::{Fields, Script, branch, extras};
 use crate::machine::Location;
-use crate::perfdata::read::Field;
+use crate::perfdata::read::{Field, Tracepoint};
 use crate::sample::{DataSource, Sample, Sideband, TraceError};
 
 fn hex(value: u64) -> Value {
@@ -29,12 +29,16 @@ fn place(location: &Location<'_>, fields: Fields) -> Value {
     object
 }
 
-fn field_value(field: &Field, raw: &[u8]) -> Value {
+fn field_value(format: &Tracepoint, field: &Field, raw: &[u8]) -> Value {
     match field.integer(raw) {
         Some(value) if field.c_type.contains('*') => hex(value),
         Some(value) if field.is_signed => (value as i64).into(),
         Some(value) => value.into(),
         None if field.is_text() => field.text(raw).map(String::from_utf8_lossy).into(),
+        None if field.is_array => {
+            let size = format.element_size(field);
+            (0..).map_while(|index| field.element(raw, index, size)).collect()
+        }
         None => field.bytes(raw).into(),
     }
 }
@@ -67,7 +71,7 @@ impl Script<'_> {
             object["trace"] = self.tracepoint(sample).into();
             let own = format.fields.iter().filter(|field| !field.name.starts_with("common_"));
             object["fields"] = own
-                .map(|field| (field.name.clone(), field_value(field, sample.fields.raw)))
+                .map(|field| (field.name.clone(), field_value(format, field, sample.fields.raw)))
                 .collect::<Map<_, _>>()
                 .into();
         }

@@ -133,7 +133,7 @@ impl<'a> Script<'a> {
         Ok(self.text.0.capacity() > 0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn line(&mut self, sample: &Sample<'_>) {
         let fields = self.fields[sample.event.index];
         if fields.is_empty() {
@@ -164,7 +164,7 @@ impl<'a> Script<'a> {
         !self.style.hide_call_graph && event.has(SampleFormat::CALLCHAIN | SampleFormat::STACK_USER)
     }
 
-    #[inline]
+    #[inline(always)]
     fn ip(&mut self, sample: &Sample<'_>, fields: Fields) {
         if !self.shows_chain(sample.event) {
             return self.places.write(

@@ -4,12 +4,10 @@ use ptdec_core::perf::CpuMode;
 
 use super::{Fields, Text};
 use crate::machine::Location;
-use crate::sample::{Memo, Sample};
+use crate::sample::{AddressMemo, Sample};
 
 /// When the kept text has grown to this, it is all forgotten.
 const MOST_TEXT: usize = 16 << 20;
-/// Text is copied in blocks of this size, which needs no call.
-const BLOCK: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -22,18 +20,18 @@ pub enum Role {
 }
 
 pub struct Places {
-    /// By version, address and all else that matters: a range of `text`.
-    memo: Memo<[u64; 3], (u32, u32)>,
+    /// Where each address's entry starts in `text`: its length in four bytes, then the text.
+    memo: AddressMemo,
     text: Text,
     inline: bool,
 }
 
 impl Places {
     pub fn new(inline: bool) -> Self {
-        Self { memo: Memo::default(), text: Text::default(), inline }
+        Self { memo: AddressMemo::default(), text: Text::default(), inline }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(
         &mut self,
         sample: &Sample<'_>,
@@ -42,23 +40,25 @@ impl Places {
         address: u64,
         out: &mut Text,
     ) {
-        let style = fields.bits() << 8
-            | (role as u64) << 4
-            | (mode as u64) << 1
-            | u64::from(sample.traced.is_some());
-        let key = sample.scope.version().map(|version| [version, address, style]);
-        let (start, length) = self.memo.get(key, || {
+        let style = (role as u32) << 4 | (mode as u32) << 1 | u32::from(sample.traced.is_some());
+        let context = sample
+            .scope
+            .version()
+            .map(|version| self.memo.context([version, fields.bits(), 0]) | style);
+        let start = self.memo.get(context, address, || {
             render(sample, (role, fields, self.inline), mode, address, &mut self.text)
         });
-        let (text, end) = (&self.text.0[start as usize..], out.0.len() + length as usize);
-        match text.first_chunk::<BLOCK>().filter(|_| length as usize <= BLOCK) {
-            Some(block) => out.0.extend_from_slice(block),
-            None => out.0.extend_from_slice(&text[..length as usize]),
+        if let Some((length, text)) = self.text.0[start as usize..].split_first_chunk() {
+            out.put_start(text, u32::from_ne_bytes(*length) as usize);
         }
-        out.0.truncate(end);
         if self.text.0.len() > MOST_TEXT {
-            *self = Self::new(self.inline);
+            self.forget();
         }
+    }
+
+    #[cold]
+    fn forget(&mut self) {
+        *self = Self::new(self.inline);
     }
 }
 
@@ -69,8 +69,9 @@ fn render(
     mode: CpuMode,
     address: u64,
     out: &mut Text,
-) -> (u32, u32) {
+) -> u32 {
     let start = out.0.len();
+    out.spaces(4);
     let location = match role {
         Role::Ip => sample.location(),
         Role::Target => sample.scope.locate_any(address),
@@ -87,7 +88,9 @@ fn render(
         write_line(&location, fields, out);
     }
     out.put(if role == Role::Frame { "\n" } else { "" });
-    (start as u32, (out.0.len() - start) as u32)
+    let length = (out.0.len() - start - 4) as u32;
+    out.0[start..start + 4].copy_from_slice(&length.to_ne_bytes());
+    start as u32
 }
 
 fn write_inlined(location: &Location<'_>, fields: Fields, out: &mut Text) {

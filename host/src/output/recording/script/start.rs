@@ -5,6 +5,7 @@ use ptdec_core::perf::{CpuMode, Misc, SampleFormat};
 use super::{Fields, ScriptStyle, Text};
 use crate::machine::Thread;
 use crate::output::escape;
+use crate::output::recording::text::{BLOCK, SECOND};
 use crate::sample::{Event, Sample};
 
 /// Threads whose text is kept, by the low bits of their number.
@@ -27,16 +28,17 @@ struct Key {
     event: usize,
 }
 
-/// A line's start, with the places at which its time and its period begin.
+/// A line's start. The decimals of its time are filled in after it has been copied.
 #[derive(Default)]
 struct Slot {
     key: Option<Key>,
-    time: u64,
+    second: u64,
     period: u64,
+    /// `length` bytes, then filler.
     text: Text,
+    length: usize,
     time_at: usize,
-    /// What follows the time.
-    tail: Text,
+    decimals_at: usize,
 }
 
 pub struct Starts {
@@ -49,6 +51,8 @@ pub struct Starts {
     is_relative: bool,
     is_delta: bool,
     origin: Option<u64>,
+    /// The last time, and its nine decimals.
+    decimals: (u64, [u8; 9]),
 }
 
 impl Starts {
@@ -66,6 +70,7 @@ impl Starts {
             is_relative: style.reltime || style.deltatime,
             is_delta: style.deltatime,
             origin: None,
+            decimals: (0, [b'0'; 9]),
         }
     }
 
@@ -79,7 +84,7 @@ impl Starts {
         shown
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write_sample(&mut self, sample: &Sample<'_>, fields: Fields, out: &mut Text) {
         let time = self.shown_time(sample.time().unwrap_or(0));
         let misc = if fields.contains(Fields::MISC) { sample.fields.misc } else { Misc::empty() };
@@ -89,12 +94,27 @@ impl Starts {
             misc,
             event: sample.event.index,
         };
-        let place = (key.thread.tid as usize).wrapping_add(key.event * 7) % SLOTS;
+        let place = (key.thread.tid as usize ^ (key.event * 7) ^ key.cpu as usize) % SLOTS;
         let slot = &self.slots[place];
-        if slot.key != Some(key) || slot.time != time || slot.period != sample.period {
+        let is_same_second =
+            time.checked_sub(slot.second).is_some_and(|fraction| fraction < SECOND);
+        if slot.key != Some(key) || !is_same_second || slot.period != sample.period {
             self.renew(place, key, time, sample, fields);
         }
-        out.0.extend_from_slice(&self.slots[place].text.0);
+        let slot = &self.slots[place];
+        let decimals_at = out.0.len() + slot.decimals_at;
+        out.put_start(&slot.text.0, slot.length);
+        if !fields.contains(Fields::TIME) {
+            return;
+        }
+        if time != self.decimals.0 {
+            self.decimals = (time, decimals((time - slot.second) as u32));
+        }
+        if self.is_exact {
+            out.0[decimals_at..][..9].copy_from_slice(&self.decimals.1);
+        } else {
+            out.0[decimals_at..][..6].copy_from_slice(&self.decimals.1[..6]);
+        }
     }
 
     #[inline(never)]
@@ -118,21 +138,21 @@ impl Starts {
             );
             slot.time_at = slot.text.0.len();
         }
-        if is_new || slot.period != sample.period {
-            slot.tail.0.clear();
-            slot.tail.put(if fields.contains(Fields::TIME) { ": " } else { "" });
-            if fields.contains(Fields::PERIOD) {
-                slot.tail.decimal(sample.period, 10);
-                slot.tail.put(" ");
-            }
-            slot.tail.put(if fields.contains(Fields::EVENT) { &self.names[key.event] } else { "" });
-        }
-        (slot.time, slot.period) = (time, sample.period);
-        slot.text.0.truncate(slot.time_at);
+        (slot.second, slot.period) = (time - time % SECOND, sample.period);
+        let text = &mut slot.text;
+        text.0.truncate(slot.time_at);
         if fields.contains(Fields::TIME) {
-            slot.text.seconds(time, self.is_exact);
+            text.seconds(time, self.is_exact);
+            slot.decimals_at = text.0.len() - if self.is_exact { 9 } else { 6 };
+            text.put(": ");
         }
-        slot.text.0.extend_from_slice(&slot.tail.0);
+        if fields.contains(Fields::PERIOD) {
+            text.decimal(sample.period, 10);
+            text.put(" ");
+        }
+        text.put(if fields.contains(Fields::EVENT) { &self.names[key.event] } else { "" });
+        slot.length = text.0.len();
+        text.0.extend_from_slice(&[0; BLOCK]);
     }
 
     pub fn write_record(&mut self, moment: &Moment<'_>, fields: Fields, out: &mut Text) {
@@ -142,6 +162,24 @@ impl Starts {
             out.put(": ");
         }
     }
+}
+
+#[inline(always)]
+fn decimals(nanoseconds: u32) -> [u8; 9] {
+    static TRIPLES: [[u8; 3]; 1000] = {
+        let (mut triples, mut value) = ([[0; 3]; 1000], 0);
+        while value < 1000 {
+            triples[value] = [
+                b'0' + (value / 100) as u8,
+                b'0' + (value / 10 % 10) as u8,
+                b'0' + (value % 10) as u8,
+            ];
+            value += 1;
+        }
+        triples
+    };
+    let triple = |scale: u32| TRIPLES[(nanoseconds / scale % 1000) as usize];
+    zerocopy::transmute!([triple(1_000_000), triple(1000), triple(1)])
 }
 
 fn write_who(moment: &Moment<'_>, fields: Fields, pads_comm: bool, out: &mut Text) {
