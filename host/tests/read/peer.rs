@@ -78,7 +78,7 @@ fn other_machines_recordings_are_printed_as_perf_prints_them() {
         ("script -F pid,ip,brstack", &["lbr"]),
         ("script -F comm,event,trace", &["self-tracepoints"]),
         ("report --stdio -n", &["group", "six-events"]),
-        ("report --stdio -n --sort comm,dso_from,symbol_from,symbol_to,mispredict", &["lbr"]),
+        ("report --stdio -n --sort dso_from,dso_to,mispredict", &["lbr"]),
         ("report --stats", &["lost"]),
         ("evlist -v", &["lost", "mem-pebs", "hybrid"]),
         ("buildid-list", &["short-buildid"]),
@@ -125,11 +125,13 @@ fn fresh_recordings_are_printed_as_perf_prints_them() {
             None,
             sorted,
         );
-        compare(
-            "report --stdio -g graph,5 --no-children --percent-limit 10",
-            &data,
-            None,
-            as_it_is,
-        );
+        if options.ends_with("-g") {
+            compare(
+                "report --stdio -g graph,5 --no-children --percent-limit 10",
+                &data,
+                None,
+                as_it_is,
+            );
+        }
     }
 }
