@@ -120,18 +120,14 @@ fn fresh_recordings_are_printed_as_perf_prints_them() {
         compare("script --show-task-events", &data, None, as_it_is);
         compare("evlist -v", &data, None, as_it_is);
         compare(
-            "report --stdio -n -g none --sort pid,sym --symbols leaf,middle,_start",
+            "report --stdio -n -g none --no-children --sort pid,sym --symbols leaf,middle,_start",
             &data,
             None,
             sorted,
         );
         if options.ends_with("-g") {
-            compare(
-                "report --stdio -g graph,5 --no-children --percent-limit 10",
-                &data,
-                None,
-                as_it_is,
-            );
+            compare("report --stdio -n -g none --sort pid,dso", &data, None, sorted);
+            compare("report --stdio -g graph,5 --no-children", &data, None, as_it_is);
         }
     }
 }
