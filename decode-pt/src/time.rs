@@ -173,7 +173,9 @@ impl Clock {
     fn calibrate_at_mtc(&mut self, new: u32) {
         let cycles = self.calibration.cycles_since_mtc;
         let after_psb = core::mem::take(&mut self.calibration.after_psb);
-        if let Some(old) = self.calibration.crystal {
+        // An interval without cycles is extended, but not past a PSB: in a trace without CYCs, it
+        // would make the state depend for ever on where decoding began.
+        if let Some(old) = self.calibration.crystal.filter(|_| cycles != 0 || !after_psb) {
             if cycles == 0 {
                 return;
             }

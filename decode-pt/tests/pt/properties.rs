@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use ptdec_core::{Block, Error, FlowSink, Region};
-use ptdec_pt::{Config, Erratum, FlowDecoder, Ip, Memo, Packet, Tnt, find_psb};
+use ptdec_pt::{
+    Clock, Config, Erratum, FlowDecoder, Ip, Memo, Packet, PacketDecoder, Tnt, find_psb,
+};
 
 use crate::program::{BASE, Program, random_style};
 use crate::support::{Flow, PLAIN, flow, flow_every_way, packets_every_way};
@@ -212,6 +214,26 @@ fn addresses_equal_those_of_the_blocks_for_any_memo() {
             FlowDecoder::new(case.config).feed(&trace, &mut code, &mut memo, &mut blocks);
             assert!(addresses.0 == case.ips && blocks.ips() == case.ips, "seed {seed}");
         }
+    }
+}
+
+#[test]
+fn clocks_come_to_agree_with_and_without_cycles() {
+    for has_cyc in [false, true] {
+        let mut random = Rng::with_seed(7);
+        let (program, mut style) = (Program::random(&mut random), random_style(&mut random));
+        (style.tsc, style.mtc, style.cyc, style.psb_period) = (true, true, has_cyc, 300);
+        let (trace, _) = program.run(&mut random, style, 20_000);
+        let mut config = Config::default();
+        config.clock = style.clock;
+        let [early, late] = [0, 1000].map(|start| {
+            let mut clock = Clock::new(&config);
+            PacketDecoder::iter(config, &trace[start..])
+                .flatten()
+                .for_each(|one| clock.update(&one.1));
+            clock
+        });
+        assert_eq!(early, late);
     }
 }
 

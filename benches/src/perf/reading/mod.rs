@@ -15,7 +15,7 @@ use crate::decoding::Trace;
 const SAMPLES: usize = 1_000_000;
 const BRANCHES: u64 = 5_000_000;
 /// What makes about 100 MB of trace.
-const MANY_BRANCHES: u64 = 250_000_000;
+const MANY_BRANCHES: u64 = 130_000_000;
 
 pub fn run(bench: &Bench) -> Result<()> {
     if Command::new("perf").arg("--version").output().is_err() {
