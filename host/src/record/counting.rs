@@ -23,6 +23,9 @@ pub struct Reading {
     pub enabled: u64,
     pub running: u64,
     pub lost: u64,
+    /// The part of `count`, and of both times, in which a breakpoint kept its slot between turns.
+    pub kept_count: u64,
+    pub kept_time: u64,
 }
 
 impl Reading {
@@ -41,7 +44,7 @@ impl Reading {
             ReadFormat::LOST,
         ];
         let [count, enabled, running, _, lost] = fields.map(&mut next);
-        Ok(Self { count, enabled, running, lost })
+        Ok(Self { count, enabled, running, lost, ..Self::default() })
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -58,15 +61,28 @@ impl Reading {
             enabled: with(self.enabled, other.enabled),
             running: with(self.running, other.running),
             lost: with(self.lost, other.lost),
+            kept_count: with(self.kept_count, other.kept_count),
+            kept_time: with(self.kept_time, other.kept_time),
         }
     }
 
-    /// The count, had the event had a counter for as long as it was on.
+    /// The count, had the event had a counter for as long as it was on. A slot is kept because
+    /// it is hot, so that time says nothing of the time that was missed.
     pub fn scaled(self) -> u64 {
-        let scaled =
-            (u128::from(self.count) * u128::from(self.enabled)).checked_div(self.running.into());
-        scaled.map_or(self.count, |scaled| scaled as u64)
+        let [enabled, running] =
+            [self.enabled, self.running].map(|time| time.saturating_sub(self.kept_time));
+        self.kept_count + scale(self.count.saturating_sub(self.kept_count), enabled, running)
     }
+
+    /// The share of it that has `count` of its hits.
+    fn share(self, count: u64) -> Self {
+        Self { count, kept_count: scale(self.kept_count, count, self.count), ..self }
+    }
+}
+
+fn scale(count: u64, times: u64, over: u64) -> u64 {
+    let scaled = (u128::from(count) * u128::from(times)).checked_div(over.into());
+    scaled.map_or(count, |scaled| scaled as u64)
 }
 
 /// How to count.
@@ -228,7 +244,7 @@ impl Counter<'_> {
                 _ => watched
                     .hits
                     .iter()
-                    .map(|(&place, &count)| (self.part(place), Reading { count, ..total }))
+                    .map(|(&place, &count)| (self.part(place), total.share(count)))
                     .collect(),
             };
         }

@@ -41,6 +41,8 @@ pub struct Setup {
     pub catalog: Catalog,
     /// Notes each attr as it is opened.
     pub verbose: bool,
+    /// Sends the command's standard output to standard error, because a program is to read ours.
+    pub stdout_to_stderr: bool,
 }
 
 impl Default for Setup {
@@ -56,6 +58,7 @@ impl Default for Setup {
             search: Search::default(),
             catalog: Catalog::system(),
             verbose: false,
+            stdout_to_stderr: false,
         }
     }
 }

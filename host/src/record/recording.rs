@@ -50,8 +50,8 @@ pub fn record(
     // The kernel lets neither a thread's ring nor a group's counts be inherited.
     setup.inherit &=
         per_cpu && !events.iter().any(|event| event.attr.sample_type.contains(SampleFormat::READ));
-    let runner =
-        Runner { stdout_to_stderr: destination.is_pipe(), ..Runner::new(&setup, diagnostics)? };
+    setup.stdout_to_stderr |= destination.is_pipe();
+    let runner = Runner::new(&setup, diagnostics)?;
     let ledger = Ledger::new(&events, setup.exact);
     let mut recorder = Recorder {
         options,

@@ -54,7 +54,6 @@ pub struct Runner<'a> {
     pub setup: &'a Setup,
     pub diagnostics: &'a Diagnostics,
     pub signals: Signals,
-    pub stdout_to_stderr: bool,
 }
 
 impl<'a> Runner<'a> {
@@ -69,7 +68,7 @@ impl<'a> Runner<'a> {
             ));
         }
         let signals = Signals::catch().context("cannot catch signals")?;
-        Ok(Self { setup, diagnostics, signals, stdout_to_stderr: false })
+        Ok(Self { setup, diagnostics, signals })
     }
 
     /// Holds the command, gives `body` a session, and then sees the command to its end.
@@ -80,7 +79,7 @@ impl<'a> Runner<'a> {
         per_cpu: bool,
         body: impl FnOnce(&mut Session) -> Result<T> + Send,
     ) -> Result<(T, Exit)> {
-        let mut command = Command::hold(&self.setup.command, self.stdout_to_stderr)?;
+        let mut command = Command::hold(&self.setup.command, self.setup.stdout_to_stderr)?;
         let supervise = || {
             let target =
                 Target::new(self.setup, command.as_ref().map(|command| command.child.pid), per_cpu);

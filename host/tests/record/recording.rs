@@ -210,3 +210,25 @@ fn a_bundle_cannot_write_outside_its_folder() {
     assert_has(&ran.stderr, &["lies outside"]);
     assert!(!shop.path("escaped").exists());
 }
+
+#[test]
+fn the_compression_level_is_spelt_as_for_perf() {
+    let Some(shop) = Workshop::for_timers() else { return };
+    for (flag, packs) in
+        [("-z", true), ("-z3", true), ("-z11", true), ("-z=5", true), ("-z0", false)]
+    {
+        shop.run(&format!("record -e faults:u -c 1 {flag} true")).exits(0);
+        let stats = shop.run("report --stats").exits(0).stdout;
+        assert_eq!(stats.contains("COMPRESSED"), packs, "{flag}: {stats}");
+    }
+    shop.run("record -e faults:u -z20 true").exits(0);
+    for flag in ["-z30", "-z=x", "-3"] {
+        shop.run(&format!("record {flag} true")).exits(2);
+    }
+}
+
+#[test]
+fn a_missing_folder_is_named() {
+    let ran = Workshop::new().run("record -e faults:u -o nowhere/perf.data true").exits(1);
+    assert!(ran.stderr.contains("there is no folder nowhere"), "{}", ran.stderr);
+}

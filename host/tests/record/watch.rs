@@ -145,6 +145,7 @@ fn cpp_names_resolve_and_an_ambiguous_one_lists_its_meanings() {
         ("bank::total", "read", "main", "total", 1),
     ];
     assert_rows(&shop.watch("shop::Till::opened shop::till.coins[1] bank::total -- ./cpp"), &rows);
+    assert_rows(&shop.watch("calls -- ./cpp"), &[("calls", "modify", "main", "calls", 1)]);
     assert_has(&shop.run("watch total -- ./cpp").exits(1).stderr, &["bank::total", "shop::total"]);
 }
 
@@ -158,6 +159,8 @@ fn rust_paths_resolve() {
         (name, "read", "known::stats::sum", "sum", 15),
     ];
     assert_rows(&shop.watch(&format!("{name} -- ./rust")), &rows);
+    let atomic = ("CALLS", "modify", "known::main", "calls", 1);
+    assert_rows(&shop.watch("CALLS -- ./rust"), &[atomic]);
 }
 
 #[test]
@@ -205,6 +208,49 @@ fn slots_take_turns_and_the_counts_are_marked() {
     assert_has(&ran.stderr, &["estimates", "--exact"]);
     let accesses = shop.watch("row -- ./known row 15000");
     assert_eq!(accesses.iter().filter(|access| access["estimated"] == true).count(), 8);
+}
+
+#[test]
+fn hot_variables_keep_their_slots() {
+    let Some(shop) = Workshop::for_breakpoints() else { return };
+    let names = [0, 1, 2, 3, 4, 5, 6, 7].map(|index| format!("row[{index}]"));
+    let command = "-- ./known uneven 60000";
+    let counts = shop.run(&format!("stat --format json -e w:{} {command}", names.join(",w:")));
+    let counted = counts.exits(0).objects("count")[0]["value"].as_u64().unwrap();
+    let accesses = shop.watch(&format!("{} {command}", names.join(" ")));
+    let own = accesses.iter().filter(|access| access["name"] == "row[0]");
+    let watched: u64 = own.map(|access| access["count"].as_u64().unwrap()).sum();
+    // The margin is for the turns that pass before the heat shows.
+    assert!(counted.min(watched) > 30_000 && counted.max(watched) < 90_000, "{counted} {watched}");
+}
+
+#[test]
+fn an_access_over_two_pieces_of_one_member_counts_once() {
+    let Some(shop) = Workshop::for_breakpoints() else { return };
+    for name in ["packed.across", "packed"] {
+        let accesses = shop.watch(&format!("{name} -- ./known across 7"));
+        assert_rows(&accesses, &[(name, "write", "main", "across", 7)]);
+    }
+}
+
+#[test]
+fn the_commands_output_stays_out_of_results_that_a_program_reads() {
+    let Some(shop) = Workshop::for_breakpoints() else { return };
+    shop.write("talk.sh", "printf chatter; ./known");
+    let cases = [
+        ("watch --format json counter", false),
+        ("watch --format csv counter", false),
+        ("stat --format json -e w:counter", false),
+        ("stat -x, -e w:counter", false),
+        ("watch counter", true),
+        ("watch --format json --results out counter", true),
+        ("stat -x, --log-fd 2 -e w:counter", true),
+    ];
+    for (arguments, stays) in cases {
+        let ran = shop.run(&format!("{arguments} -- sh talk.sh")).exits(0);
+        let places = [&ran.stdout, &ran.stderr].map(|text| text.contains("chatter"));
+        assert_eq!(places, [stays, !stays], "{arguments}");
+    }
 }
 
 #[test]

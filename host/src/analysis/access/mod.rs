@@ -1,6 +1,7 @@
 //! What live measurements come to: counts, and who touched a watched variable.
 
 pub mod counts;
+mod line;
 mod placer;
 mod sites;
 

@@ -11,6 +11,8 @@ use iced_x86::{
 use ptdec_core::perf::{Attr, BreakpointType, CpuMode, Registers, SampleFormat};
 use rustc_hash::FxHashMap;
 
+use super::line::calling_line;
+use super::sites::{Spot, spot};
 use crate::analysis::profile::{Attribution, Key};
 use crate::image::{AccessKind, decode, memory_operands};
 use crate::machine::Location;
@@ -58,6 +60,8 @@ pub struct Access {
     pub kind: Option<Kind>,
     /// The first watched byte that it touched, where the registers show that.
     pub address: Option<u64>,
+    /// It is known to have touched the byte below the watched ones too.
+    pub began_below: bool,
 }
 
 /// An instruction that may have made an access.
@@ -83,6 +87,7 @@ struct Surroundings {
 pub struct Placer {
     /// By shared object, offset in it, and address.
     known: FxHashMap<(Option<u32>, u64, u64), Surroundings>,
+    calling_lines: FxHashMap<Spot, Option<(String, u32)>>,
 }
 
 impl Placer {
@@ -94,7 +99,15 @@ impl Placer {
         attribution.ip = if is_branch { Some(0) } else { ip.ok() };
         let text = if is_branch { format!("{kind} by a branch") } else { kind.to_owned() };
         attribution.texts.push((Key::Access, text));
+        let Ok(ip) = ip else { return };
+        let location = sample.scope.locate(sample.mode(), ip);
+        let find = || calling_line(&location).map(|line| (line.file_name().to_owned(), line.line));
+        if let Some((file, line)) = self.calling_lines.entry(spot(&location)).or_insert_with(find) {
+            attribution.texts.push((Key::Srcline, format!("{file}:{line}")));
+            attribution.texts.push((Key::Srcfile, file.clone()));
+        }
     }
+
     /// None unless `sample` is a breakpoint's.
     pub fn place(&mut self, sample: &Sample) -> Option<Access> {
         let (attr, ip) = (&sample.event.attr, sample.fields.ip);
@@ -102,7 +115,12 @@ impl Placer {
             return None;
         }
         if attr.bp_type == BreakpointType::EXECUTE {
-            return Some(Access { ip: Ok(ip), kind: Some(Kind::Execute), address: None });
+            return Some(Access {
+                ip: Ok(ip),
+                kind: Some(Kind::Execute),
+                address: None,
+                began_below: false,
+            });
         }
         let location = sample.location();
         let key = (location.dso.map(|dso| dso.index), location.offset, ip);
@@ -111,18 +129,19 @@ impl Placer {
         let made_by = |candidate: &Option<Candidate>, is_done| {
             let candidate = candidate.as_ref()?;
             let kind = candidate.kind_of(&hit, around.bias, is_done)?;
-            let address = candidate.first_byte(&hit, around.bias);
+            let first = candidate.first_byte(&hit, around.bias);
             Some(Access {
                 ip: Ok(candidate.instruction.ip().wrapping_add(around.bias)),
                 kind,
-                address,
+                address: first.map(|(address, _)| address),
+                began_below: first.is_some_and(|(_, began_below)| began_below),
             })
         };
         let placed = made_by(&around.before, true).or_else(|| made_by(&around.repeating, false));
         let doubt = if around.has_code { Doubt::Branch } else { Doubt::NoCode };
         let kind =
             if hit.only_writes { Some(Kind::Write) } else { around.has_code.then_some(Kind::Read) };
-        Some(placed.unwrap_or(Access { ip: Err(doubt), kind, address: None }))
+        Some(placed.unwrap_or(Access { ip: Err(doubt), kind, address: None, began_below: false }))
     }
 }
 
@@ -229,11 +248,14 @@ impl Candidate {
         }))
     }
 
-    fn first_byte(&self, hit: &Hit, bias: u64) -> Option<u64> {
+    /// The first watched byte that it touched, and whether it surely touched the one below.
+    fn first_byte(&self, hit: &Hit, bias: u64) -> Option<(u64, bool)> {
         let (start, _) = hit.watched?;
         let mut operands = self.operands.iter().map(|(memory, _)| memory);
         let memory = operands.find(|memory| self.touches(memory, hit, bias) == Some(true))?;
-        Some(self.address(memory, hit, bias)?.max(start))
+        let address = self.address(memory, hit, bias)?;
+        let is_masked = matches!(memory.access(), OpAccess::CondRead | OpAccess::CondWrite);
+        Some((address.max(start), address < start && !is_masked))
     }
 
     /// Where `memory` was; None if a register that it needs has changed or was not sampled.

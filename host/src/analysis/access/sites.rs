@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::line::calling_line;
 use super::{Access, Doubt, Kind, Placer};
 use crate::event::Span;
 use crate::image::Binary;
@@ -34,6 +35,13 @@ impl Variable {
         Some(name.rsplit_once("+0x").map_or(&*name, |(member, _)| member).to_owned())
     }
 
+    /// Whether the piece at `address` starts in the middle of a member, or of a plain variable.
+    fn is_continued_at(&self, address: u64) -> bool {
+        let span = self.spans.iter().find(|span| span.contains(address));
+        let offset = span.map_or(0, |span| address - span.address);
+        offset > 0 && self.member(offset - 1) == self.member(offset)
+    }
+
     /// How far into it `address` lies, if it has parts to tell apart.
     fn offset(&self, address: u64) -> Option<u64> {
         let span = self.spans.iter().find(|span| span.contains(address))?;
@@ -58,7 +66,8 @@ pub struct Code {
 impl Code {
     /// `address` is the one to show, and `location` the one to look up.
     fn at(address: u64, location: Location) -> Self {
-        let line = location.line().filter(|line| line.line != 0);
+        let line =
+            calling_line(&location).or_else(|| location.line()).filter(|line| line.line != 0);
         let frames =
             location.image().map(|image| image.frames(location.offset)).unwrap_or_default();
         let inlined = frames
@@ -105,12 +114,12 @@ pub struct Site {
 }
 
 /// A place in a file, which is the same in every process and every run.
-type Spot = (Option<u32>, u64);
+pub(super) type Spot = (Option<u32>, u64);
 
 /// The variable, the offset in it, and the access.
 type SiteKey = (usize, Option<u64>, Option<Kind>, Option<Doubt>, Spot);
 
-fn spot(location: &Location) -> Spot {
+pub(super) fn spot(location: &Location) -> Spot {
     (location.dso.map(|dso| dso.index), location.offset)
 }
 
@@ -122,14 +131,15 @@ pub struct Sites<'a> {
     indices: FxHashMap<SiteKey, usize>,
     stacks: FxHashMap<(usize, Vec<Spot>), usize>,
     offsets: FxHashMap<(usize, u64), Option<u64>>,
+    continued: FxHashMap<(usize, u64), bool>,
     frames: Vec<Frame>,
 }
 
 impl<'a> Sites<'a> {
     /// `variables` are in the order of the recording's events.
     pub fn new(variables: &'a [Variable]) -> Self {
-        let (placer, sites, indices, stacks, offsets, frames) = Default::default();
-        Self { variables, placer, sites, indices, stacks, offsets, frames }
+        let (placer, sites, indices, stacks, offsets, continued, frames) = Default::default();
+        Self { variables, placer, sites, indices, stacks, offsets, continued, frames }
     }
 
     /// By variable, then the most frequent first.
@@ -155,6 +165,11 @@ impl<'a> Sites<'a> {
         *self.offsets.entry((variable, address)).or_insert_with(find)
     }
 
+    fn is_continued_at(&mut self, variable: usize, address: u64) -> bool {
+        let find = || self.variables.get(variable).is_some_and(|it| it.is_continued_at(address));
+        *self.continued.entry((variable, address)).or_insert_with(find)
+    }
+
     fn add_stack(&mut self, index: usize, sample: &Sample) {
         sample.call_chain(&mut self.frames);
         let Some((_, callers)) =
@@ -178,9 +193,14 @@ impl<'a> Sites<'a> {
 
 impl Sink for Sites<'_> {
     fn sample(&mut self, sample: &Sample) -> Result<()> {
-        let Some(Access { ip, kind, address: touched }) = self.placer.place(sample) else {
+        let Some(Access { ip, kind, address: touched, began_below }) = self.placer.place(sample)
+        else {
             return Ok(());
         };
+        // The piece below has trapped the same access.
+        if began_below && self.is_continued_at(sample.event.index, sample.fields.address) {
+            return Ok(());
+        }
         let (variable, doubt, address) =
             (sample.event.index, ip.err(), ip.unwrap_or(sample.fields.ip));
         let offset = self

@@ -38,6 +38,9 @@ impl Destination {
         let path =
             if path.is_symlink() { path.canonicalize().with_context(cannot)? } else { path.into() };
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        if let Some(folder) = folder.filter(|folder| matches!(folder.try_exists(), Ok(false))) {
+            bail!("{}: there is no folder {}", cannot(), folder.display());
+        }
         let staged =
             tempfile::Builder::new().prefix(".ptdec-").tempfile_in(folder.unwrap_or(".".as_ref()));
         let (file, staged) = staged

@@ -1,4 +1,7 @@
 //! The breakpoint slots of one address space, and the pieces that take turns in them.
+//!
+//! A hit slows the program down. If hot pieces gave up their slots, it would race ahead while
+//! they wait, and their counts would come out far too low. So the hottest keep all slots but one.
 
 use std::collections::VecDeque;
 
@@ -17,6 +20,10 @@ use crate::sys::linux::EventFd;
 
 /// x86 has four debug address registers.
 pub const SLOTS: usize = 4;
+/// Hits in a millisecond of the program's time, from which they slow it down noticeably.
+const HOT: u64 = 10;
+/// Nanoseconds of the program's time after which a piece's past hits count half.
+const HALF_LIFE: u64 = 20_000_000;
 
 /// What one slot can hold of a variable.
 #[derive(Clone, Debug)]
@@ -41,6 +48,10 @@ struct Slot {
     counters: Vec<Counter>,
     attr: Attr,
     piece: Piece,
+    /// Its piece stays when the others change.
+    is_kept: bool,
+    /// What its piece has counted lately.
+    recent: Reading,
 }
 
 /// A slot at one place.
@@ -51,6 +62,12 @@ struct Counter {
 }
 
 impl Slot {
+    /// Hits in a millisecond. A kept piece's count double, so that equals do not swap for ever.
+    fn heat(&self) -> u64 {
+        let hits = self.recent.count << u32::from(self.is_kept);
+        hits.saturating_mul(1_000_000).checked_div(self.recent.running).unwrap_or(0)
+    }
+
     fn set_enabled(&self, enabled: bool) -> Result<()> {
         self.counters
             .iter()
@@ -67,6 +84,14 @@ impl Slot {
             *watched.hits.entry(counter.place).or_default() += here.count;
             new = new.plus(here);
         }
+        self.recent = self.recent.plus(new);
+        if self.recent.running > HALF_LIFE {
+            self.recent.count /= 2;
+            self.recent.running /= 2;
+        }
+        if self.is_kept {
+            (new.kept_count, new.kept_time) = (new.count, new.running);
+        }
         let reading = &mut watched.readings[self.piece.reading];
         *reading = reading.plus(Reading { enabled: new.running, ..new });
         ledger.lost += new.lost;
@@ -74,6 +99,7 @@ impl Slot {
     }
 
     fn route(&self, ledger: &Ledger, weight: f64, outlet: &mut dyn Outlet) -> Result<()> {
+        let weight = if self.is_kept { 1.0 } else { weight };
         self.counters.iter().try_for_each(|counter| {
             outlet.route(&counter.fd, ledger.watched[self.piece.name].event, weight)
         })
@@ -96,9 +122,18 @@ impl Bank {
         !self.waiting.is_empty()
     }
 
-    /// How many hits a sample stands for.
+    fn shared_slots(&self) -> usize {
+        self.slots.iter().filter(|slot| !slot.is_kept).count()
+    }
+
+    /// How many hits a sample of a shared slot stands for.
     fn weight(&self) -> f64 {
-        1.0 + self.waiting.len() as f64 / self.slots.len().max(1) as f64
+        1.0 + self.waiting.len() as f64 / self.shared_slots().max(1) as f64
+    }
+
+    fn reroute(&self, ledger: &Ledger, outlet: &mut dyn Outlet) -> Result<()> {
+        outlet.drain()?;
+        self.slots.iter().try_for_each(|slot| slot.route(ledger, self.weight(), outlet))
     }
 
     /// Arms each piece, or has it wait for a turn if no slot is free.
@@ -114,7 +149,8 @@ impl Bank {
             let has_room = self.slots.len() < SLOTS && !self.is_rotating();
             match has_room.then(|| self.open(&mut piece, opener, outlet)).transpose()?.flatten() {
                 Some(counters) => {
-                    let slot = Slot { counters, attr: piece.event.attr, piece };
+                    let (attr, recent) = (piece.event.attr, Reading::default());
+                    let slot = Slot { counters, attr, piece, is_kept: false, recent };
                     slot.route(ledger, 1.0, outlet)?;
                     slot.set_enabled(true)?;
                     self.slots.push(slot);
@@ -177,27 +213,45 @@ impl Bank {
             }
             ledger.watched[piece.name].estimated = true;
         }
-        outlet.drain()?;
-        self.slots.iter().try_for_each(|slot| slot.route(ledger, self.weight(), outlet))
+        self.reroute(ledger, outlet)
     }
 
     /// Brings the ledger up to date.
     pub fn harvest(&mut self, ledger: &mut Ledger) -> Result<()> {
-        let ran = self.slots.iter_mut().map(|slot| slot.harvest(ledger)).sum::<Result<u64>>()?;
-        let missed = ran / self.slots.len().max(1) as u64;
+        let mut missed = 0;
+        for slot in &mut self.slots {
+            missed = missed.max(slot.harvest(ledger)?);
+        }
         for piece in &self.waiting {
             ledger.watched[piece.name].readings[piece.reading].enabled += missed;
         }
         Ok(())
     }
 
-    /// Gives the slots to the pieces that have waited longest. They change one at a time: with
+    /// Decides which slots keep their pieces for the next turn.
+    fn keep_hottest(&mut self, ledger: &mut Ledger, outlet: &mut dyn Outlet) -> Result<()> {
+        self.harvest(ledger)?;
+        let heat: Vec<_> = self.slots.iter().map(Slot::heat).collect();
+        let coldest = (0..heat.len()).min_by_key(|&index| heat[index]);
+        let mut has_changed = false;
+        for (index, slot) in self.slots.iter_mut().enumerate() {
+            let keeps = heat[index] >= HOT && Some(index) != coldest;
+            has_changed |= std::mem::replace(&mut slot.is_kept, keeps) != keeps;
+        }
+        if has_changed { self.reroute(ledger, outlet) } else { Ok(()) }
+    }
+
+    /// Gives the shared slots to the pieces that have waited longest. They change one at a time: with
     /// all of them off, a program that they slow down would race ahead unseen.
     pub fn rotate(&mut self, ledger: &mut Ledger, outlet: &mut dyn Outlet) -> Result<()> {
-        for _ in 0..self.slots.len().min(self.waiting.len()) {
-            let retired = self.refill(0, ledger, outlet)?;
+        if self.is_rotating() {
+            self.keep_hottest(ledger, outlet)?;
+        }
+        for _ in 0..self.shared_slots().min(self.waiting.len()) {
+            let oldest = self.slots.iter().position(|slot| !slot.is_kept).unwrap_or(0);
+            let retired = self.refill(oldest, ledger, outlet)?;
             self.waiting.push_back(retired);
-            self.slots.rotate_left(1);
+            self.slots[oldest..].rotate_left(1);
         }
         Ok(())
     }
@@ -215,6 +269,7 @@ impl Bank {
         let (weight, slot) = (self.weight(), &mut self.slots[index]);
         let next = self.waiting.pop_front().context("no piece waits")?;
         let (attr, retired) = (next.attr_in(&slot.attr), std::mem::replace(&mut slot.piece, next));
+        (slot.is_kept, slot.recent) = (false, Reading::default());
         slot.route(ledger, weight, outlet)?;
         for Counter { fd, .. } in &slot.counters {
             fd.modify(&attr).with_context(|| {
@@ -244,8 +299,7 @@ impl Bank {
                 self.slots.remove(index);
             }
         }
-        outlet.drain()?;
-        self.slots.iter().try_for_each(|slot| slot.route(ledger, self.weight(), outlet))
+        self.reroute(ledger, outlet)
     }
 
     pub fn stop(&self) -> Result<()> {

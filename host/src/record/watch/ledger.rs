@@ -118,7 +118,7 @@ impl Ledger {
         if self.watched.iter().any(|watched| watched.estimated) {
             runner.diagnostics.note(
                 "more was watched than the four slots hold, so they took turns, and counts are \
-                 estimates\n  hits slow a program down, so what is hit most comes out too low; \
+                 estimates\n  what happens between a piece's turns is not seen; \
                  --exact runs the command once for each group",
             );
         }

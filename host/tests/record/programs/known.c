@@ -17,6 +17,7 @@ volatile struct {
     struct { long key, value; } slots[4];
 } config;
 volatile long row[8];
+volatile struct __attribute__((packed, aligned(8))) { int before; long across; } packed;
 char source[256], target[256];
 __thread int own;
 
@@ -91,6 +92,14 @@ APART long spin(long rounds) {
 
 APART long outer(long rounds) { return spin(rounds) + 1; }
 
+// Two elements are hot. A slow start lets a watcher find them, however loaded the machine is.
+static void uneven(long rounds) {
+    for (long round = 0; round < rounds; round++) {
+        for (int i = 0; i < (round % 50 ? 2 : 8); i++) row[i] = i;
+        if (round < 4000 && round % 10 == 0) usleep(1000);
+    }
+}
+
 int main(int count, char **words) {
     const char *mode = count > 1 ? words[1] : "";
     long number = count > 2 ? atol(words[2]) : 0;
@@ -99,6 +108,8 @@ int main(int count, char **words) {
     if (!strcmp(mode, "attach")) threads(1);
     if (!strcmp(mode, "hot")) while (number--) store(number);
     if (!strcmp(mode, "row")) while (number--) for (int i = 0; i < 8; i++) row[i] = i;
+    if (!strcmp(mode, "uneven")) uneven(number);
+    if (!strcmp(mode, "across")) while (number--) packed.across = number; // @across
     if (!strcmp(mode, "branch")) for (int i = 0; i < 9; i++) __asm__ volatile("call *%0" : : "m"(hook));
     if (!strcmp(mode, "copy")) copy(target, source, 256);
     if (!strcmp(mode, "spin")) outer(number);

@@ -1,3 +1,7 @@
+#include <atomic>
+
+std::atomic<int> calls;
+
 namespace shop {
 struct Till {
     static volatile int opened;
@@ -18,6 +22,7 @@ volatile int total;
 }
 
 int main() {
+    calls++; // @calls
     for (int i = 0; i < 12; i++) shop::Till::opened = i; // @opened
     for (int i = 0; i < 20; i++) shop::till.pay(i % 4);
     return shop::total + bank::total; // @total

@@ -17,7 +17,11 @@ mod stats {
     }
 }
 
+static CALLS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+
 fn main() {
+    CALLS.fetch_add(1, std::sync::atomic::Ordering::SeqCst); // @calls
+    std::hint::black_box(&CALLS);
     std::hint::black_box(&raw mut stats::TOTALS);
     for round in 0..std::hint::black_box(15) {
         stats::miss(round);

@@ -173,9 +173,14 @@ pub fn call_graph(text: &str) -> Result<CallGraph, String> {
     }
 }
 
-/// Where results go: to `file`, or to standard output, which the command shares.
+/// Whether results that are meant for `file` go to standard output.
+pub fn is_stdout(file: Option<&Path>) -> bool {
+    file.is_none_or(|path| path == Path::new("-"))
+}
+
+/// Where results go: to `file`, or to standard output.
 pub fn results(file: Option<&Path>, append: bool) -> Result<BufWriter<Box<dyn Write + Send>>> {
-    let Some(path) = file.filter(|path| *path != Path::new("-")) else {
+    let Some(path) = file.filter(|_| !is_stdout(file)) else {
         return Ok(BufWriter::new(Box::new(io::stdout())));
     };
     let file = File::options().create(true).write(true).append(append).truncate(!append).open(path);

@@ -1,6 +1,7 @@
 //! The subcommands that ask the kernel, and those that finish and bundle what they recorded.
 
 mod archive;
+mod compression;
 mod doctor;
 pub mod flags;
 mod inject;

@@ -11,6 +11,7 @@ use ptdec::record::{self, CallGraph, Options, Rate, Setup, Summary};
 use ptdec::sys::linux::page_size;
 use ptdec_core::perf::{BranchFormat, SampleFormat};
 
+use super::compression::Compression;
 use super::flags::{self, Events, Names, Target};
 use crate::{Context, Outcome};
 
@@ -93,9 +94,8 @@ pub struct Storage {
     /// Gives each thread a ring, not each processor; new threads are not recorded then
     #[arg(long)]
     per_thread: bool,
-    /// Compresses with zstd, at level 1 to 22
-    #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1", value_parser = clap::value_parser!(i32).range(0..=22))]
-    compression_level: Option<i32>,
+    #[command(flatten)]
+    compression: Compression,
     /// Records no build ids
     #[arg(short = 'B', long)]
     no_buildid: bool,
@@ -148,7 +148,7 @@ impl Storage {
             data_ring,
             aux_ring,
             per_thread: self.per_thread,
-            compression: self.compression_level.filter(|&level| level > 0),
+            compression: self.compression.level,
             no_build_ids: self.no_buildid,
             no_build_id_cache: self.no_buildid_cache,
             ..Options::default()

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use ptdec::diagnostics::Usage;
+use ptdec::output::Format;
 use ptdec::output::live::counts::{Printer, Style};
 use ptdec::record::{self, Counting, Scope, Setup, Split};
 
@@ -76,6 +77,9 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
         None if arguments.json_output => Style::PerfJson,
         None => Style::Own(context.format),
     };
+    setup.stdout_to_stderr = !matches!(style, Style::Own(Format::Text))
+        && matches!(arguments.log_fd, None | Some(1))
+        && flags::is_stdout(arguments.output.as_deref());
     let out = match arguments.log_fd {
         None | Some(1) => flags::results(arguments.output.as_deref(), arguments.append)?,
         Some(2) => io::BufWriter::new(Box::new(io::stderr()) as Box<_>),

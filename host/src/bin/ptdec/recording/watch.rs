@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::Context as _;
 use ptdec::analysis::access::{Sites, Variable};
+use ptdec::output::Format;
 use ptdec::output::live::accesses;
 use ptdec::perfdata::write::Destination;
 use ptdec::record::{self, CallGraph, Options};
@@ -52,6 +53,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     let mut setup = arguments.names.apply(arguments.target.setup(arguments.command)?);
+    setup.stdout_to_stderr =
+        context.format != Format::Text && flags::is_stdout(arguments.results.as_deref());
     let mut variables = Vec::new();
     for name in &arguments.watched {
         for event in setup.catalog.parse(&format!("{}:{name}", arguments.access))? {
