@@ -1,13 +1,17 @@
 //! The images of one recording.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 
 use super::locate::{Locator, Origin, RecordedSystem};
-use super::{BuildId, Image, Search};
+use super::{BuildId, Image, Problem, Search};
 use crate::diagnostics::Diagnostics;
+
+/// A device's major and minor number, and an inode on it.
+type Stored = ((u32, u32), u64);
 
 /// Hands out one shared [`Image`] for each thing that was mapped. Asking for one opens nothing.
 #[derive(Debug)]
@@ -15,6 +19,8 @@ pub struct Catalog {
     locator: Arc<Locator>,
     images: Mutex<FxHashMap<Origin, Arc<Image>>>,
     reported: Mutex<BTreeSet<String>>,
+    /// Where the files that were mapped under each path were stored.
+    inodes: Mutex<FxHashMap<String, BTreeSet<Stored>>>,
 }
 
 impl Catalog {
@@ -24,6 +30,7 @@ impl Catalog {
             locator: Arc::new(Locator::new(search, system)),
             images: Mutex::default(),
             reported: Mutex::default(),
+            inodes: Mutex::default(),
         }
     }
 
@@ -77,14 +84,51 @@ impl Catalog {
         self.images().entry(origin).or_insert_with_key(new).clone()
     }
 
+    /// Notes where the file that was mapped as `path` was stored. Without a build id, that is the
+    /// only way to notice that another file has taken its place.
+    pub fn note_inode(&self, path: &str, device: (u32, u32), inode: u64) {
+        let mut inodes = self.inodes.lock().unwrap_or_else(PoisonError::into_inner);
+        inodes.entry(path.to_owned()).or_default().insert((device, inode));
+    }
+
+    /// A file on another device may be a true copy, so only one on the same device is doubted.
+    fn replacement(&self, image: &Image) -> Option<Problem> {
+        if image.build_id().is_some() || self.search().symfs.is_some() || !image.is_open() {
+            return None;
+        }
+        let path = image.binary()?.elf().path();
+        let (device, inode) = stored(path)?;
+        let inodes = self.inodes.lock().unwrap_or_else(PoisonError::into_inner);
+        let differs =
+            inodes.get(image.path())?.iter().any(|then| then.0 == device && then.1 != inode);
+        differs.then(|| Problem::Replaced { path: path.to_owned() })
+    }
+
     /// Names, once, each file that was needed, found and refused: another build, or a damaged one.
     pub fn report_refusals(&self, diagnostics: &Diagnostics) {
-        let refusals: Vec<_> = self.images().values().flat_map(|image| image.refusals()).collect();
+        let refusals: Vec<_> = self
+            .images()
+            .values()
+            .flat_map(|image| image.refusals().into_iter().chain(self.replacement(image)))
+            .collect();
         let messages: BTreeSet<_> = refusals.iter().map(ToString::to_string).collect();
         let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
         messages.difference(&reported).for_each(|message| diagnostics.gap(message));
         reported.extend(messages);
     }
+}
+
+#[cfg(target_os = "linux")]
+fn stored(path: &Path) -> Option<Stored> {
+    use std::os::unix::fs::MetadataExt;
+
+    let metadata = path.metadata().ok()?;
+    Some(((libc::major(metadata.dev()), libc::minor(metadata.dev())), metadata.ino()))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn stored(_: &Path) -> Option<Stored> {
+    None
 }
 
 /// Whether a map of this name has no file behind it. Code there is named by a perf map.

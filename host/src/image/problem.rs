@@ -23,6 +23,8 @@ pub enum Problem {
         path.display()
     )]
     StaleDebugFile { path: PathBuf },
+    #[error("{} has been replaced since it was recorded, and the recording has no build id for it: its names may be wrong\n  supply the recorded file with --symfs, or record again", path.display())]
+    Replaced { path: PathBuf },
     #[error("{0}\n  put a whole copy in its place, or under a folder that you pass as --symfs")]
     Unreadable(String),
     #[error(

@@ -192,6 +192,11 @@ impl Image {
         }
     }
 
+    /// Whether anything has been asked of it.
+    pub(super) fn is_open(&self) -> bool {
+        self.contents.get().is_some()
+    }
+
     /// What has been refused so far. This opens nothing.
     pub(super) fn refusals(&self) -> Vec<Problem> {
         let Some(contents) = self.contents.get() else { return Vec::new() };

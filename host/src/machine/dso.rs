@@ -64,7 +64,7 @@ impl Dso {
 }
 
 pub struct Dsos {
-    catalog: Arc<Catalog>,
+    pub catalog: Arc<Catalog>,
     all: Vec<Arc<Dso>>,
     by_origin: FxHashMap<(Kind, String, Option<BuildId>), Arc<Dso>>,
     /// By path; modules are there by their bracketed name too.

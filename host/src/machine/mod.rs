@@ -135,6 +135,9 @@ impl Machine {
             _ => {}
         }
         let is_executable = record.protection & PROT_EXEC != 0;
+        if let Some(stored) = inode.filter(|_| is_executable) {
+            self.dsos.catalog.note_inode(&path, (stored.major, stored.minor), stored.inode);
+        }
         let dso = if is_executable && is_anonymous(&path) {
             self.dsos.get(Kind::PerfMap(task.pid), "", None)
         } else {

@@ -119,3 +119,23 @@ fn our_own_vdso_stands_in_only_for_the_same_kernel() {
     assert!(own.symbols().unwrap().iter().any(|symbol| symbol.name.ends_with("clock_gettime")));
     assert!(matches!(vdso(Some("2.6.32".into())).code_problem(), Problem::NoVdso));
 }
+
+#[test]
+fn without_a_build_id_a_replaced_file_is_noticed_by_its_inode() {
+    use std::os::unix::fs::MetadataExt;
+
+    let shop = Workshop::new();
+    let path = shop.compile("program.c", PROGRAM, "").unwrap();
+    let (name, now) = (path.to_str().unwrap(), path.metadata().unwrap());
+    let device = (libc::major(now.dev()), libc::minor(now.dev()));
+    let warns = |device, inode| {
+        let catalog = ptdec::image::Catalog::new(Default::default(), RecordedSystem::default());
+        let diagnostics = ptdec::diagnostics::Diagnostics::silent();
+        catalog.note_inode(name, device, inode);
+        assert!(catalog.user(name, None).binary().is_some());
+        catalog.report_refusals(&diagnostics);
+        diagnostics.exit_code(true) != 0
+    };
+    assert!(warns(device, now.ino() + 1));
+    assert!(!warns(device, now.ino()) && !warns((device.0 + 1, 0), now.ino() + 1));
+}
