@@ -90,8 +90,9 @@ impl Tracker {
 
     pub fn apply(&mut self, cue: &mut Cue, context: &mut Context<'_, '_>) -> Result<(), Paused> {
         self.set_time(cue.tsc.get(), context.sink);
-        // After an error, the same cue may be the point at which decoding goes on.
-        for _ in 0..2 {
+        // After an error, the same cue may be the point at which decoding goes on. A PTW's
+        // FUP can fail twice, and a pause starts this count again, so it must never cut that short.
+        for _ in 0..3 {
             let (cause, ip) = match self.handle(cue, context) {
                 Ok(()) => break,
                 Err(Stop::Paused) => return Err(Paused),
