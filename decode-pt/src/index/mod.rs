@@ -140,8 +140,13 @@ impl<S: FlowSink> Builder<'_, '_, '_, S> {
     /// Returns how many checkpoints it wrote.
     fn fill(&mut self, storage: &mut [Checkpoint]) -> usize {
         let trace = self.index.trace;
-        let stride = Index::checkpoints_for(trace).div_ceil(storage.len().max(1)).max(1);
-        let mut positions = psb_positions(trace).step_by(stride).peekable();
+        let skipped = Index::checkpoints_for(trace).saturating_sub(1) / storage.len().max(1);
+        let mut to_skip = 0_usize;
+        let is_due = |_: &usize| {
+            to_skip = to_skip.checked_sub(1).unwrap_or(skipped);
+            to_skip == skipped
+        };
+        let mut positions = psb_positions(trace).filter(is_due).peekable();
         let mut count = 0_usize;
         while let (Some(position), Some(slot)) = (positions.next(), storage.get_mut(count)) {
             let next = positions.peek().copied().unwrap_or(usize::MAX);

@@ -26,10 +26,10 @@ fn address(opcode: u8, ip: Ip) -> Encoded {
 
 fn cyc(cycles: u64) -> Encoded {
     let mut rest = cycles >> 5 & u64::MAX >> 8;
-    let (mut size, mut bytes) = (1, u128::from(cycles << 3 & 0xff | flag(rest != 0, 2) | 3));
+    let (mut size, mut bytes) = (1_u8, u128::from(cycles << 3 & 0xff | flag(rest != 0, 2) | 3));
     while rest != 0 {
-        bytes |= u128::from(rest << 1 & 0xff | flag(rest > 127, 0)) << (8 * size);
-        (size, rest) = (size + 1, rest >> 7);
+        bytes |= u128::from(rest << 1 & 0xff | flag(rest > 127, 0)) << (8 * (size & 15));
+        (size, rest) = (size.wrapping_add(1), rest >> 7);
     }
     (size, bytes)
 }
