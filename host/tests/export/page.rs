@@ -93,6 +93,18 @@ fn the_page_shows_locks_and_losses() {
 }
 
 #[test]
+fn the_page_changes_between_events() {
+    let Some(events) = shared("perf-data/six-events.data").map(Recorded::at) else { return };
+    let steps = "
+        byId('views').selectedIndex = 1;
+        byId('views').dispatchEvent(new Event('change'));
+        see(byId('facts').textContent.startsWith(texts('#views option')[1] + ':'));
+        see(page.flame.tree.totals[0] === data.views[1].total);
+        see(texts('#code-name')[0] === texts('#function-table td:nth-child(4)')[0]);";
+    assert!(use_page(&events, steps).is_none_or(|seen| seen == json!([true, true, true])));
+}
+
+#[test]
 fn the_svg_zooms_and_searches() {
     let Some(walk) = Recorded::walk("pt-thread.data") else { return };
     let steps = script(

@@ -9,8 +9,7 @@ const bars = [...document.querySelectorAll("g")].map((group) => ({
   y: Number(group.children[1].getAttribute("y")),
 }));
 const [left, span] = ["x", "width"].map((key) => Number(bars[0].group.children[1].getAttribute(key)));
-const statusLine = document.getElementById("status");
-const searchButton = document.getElementById("search");
+const [searchButton, statusLine] = /** @type {NodeListOf<SVGTextElement>} */ (document.querySelectorAll("#search, #status"));
 
 /** @param {Bar} focus */
 function zoom(focus) {
@@ -22,9 +21,9 @@ function zoom(focus) {
     if (to <= from) continue;
     const [, rect, text] = group.children;
     const room = Math.floor(((to - from) * scale - 5) / CHARACTER);
-    rect.setAttribute("x", left + from * scale);
-    rect.setAttribute("width", (to - from) * scale);
-    text.setAttribute("x", left + from * scale + 3);
+    rect.setAttribute("x", String(left + from * scale));
+    rect.setAttribute("width", String((to - from) * scale));
+    text.setAttribute("x", String(left + from * scale + 3));
     text.textContent = room < 3 ? "" : name.length <= room ? name : name.slice(0, room - 1) + "…";
   }
 }

@@ -1,17 +1,24 @@
 /**
- * @typedef {[weight: ?number, place: string, text: string]} Line
+ * @typedef {[weight: number | null, place: string, text: string]} Line
  * @typedef {{source: Line[], assembly: Line[], problem: ?string}} Listing
  * @typedef {[id: number, own: number, total: number, count: number, ownTime: number, totalTime: number]} FunctionRow
  * @typedef {{name: string, unit: string, countName: string, isTimed: boolean, total: number,
  *   rows: FunctionRow[], listings: Object<number, Listing>}} View
- * @typedef {{title: string, value: (row: any) => number | string, text?: (value: number) => string,
- *   whole?: number}} Column A column with `text` holds numbers; with `whole`, each gets a bar.
+ * @typedef {{name: string, processor: ?string, functions: [name: string, binary: string][], views: View[],
+ *   locks: ?LockRow[], structs: Struct[], heatIsExact: boolean, losses: [label: string, text: string][]}} Data
+ */
+
+/**
+ * A column with `text` holds numbers; with `whole`, each gets a bar.
+ * @template Row
+ * @typedef {{title: string, value: (row: Row) => number | string, text?: (value: number) => string, whole?: number}} Column
  */
 
 const ROWS_AT_ONCE = 200;
 
 /** @type {(id: string) => HTMLElement} */
-const byId = (id) => document.getElementById(id);
+const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+/** @type {Data} */
 const data = JSON.parse(byId("data").textContent);
 
 /**
@@ -32,7 +39,9 @@ const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(2)}%`;
 
 /** @type {(nanoseconds: number) => string} */
 function duration(nanoseconds) {
-  const unit = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]].find(([size]) => nanoseconds >= size);
+  /** @type {[number, string][]} */
+  const units = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]];
+  const unit = units.find(([size]) => nanoseconds >= size);
   return unit ? `${(nanoseconds / unit[0]).toFixed(2)} ${unit[1]}` : `${nanoseconds} ns`;
 }
 
@@ -42,11 +51,23 @@ const amount = (view, weight) => (view.unit === "nanoseconds" ? duration(weight)
 /** The colour for a `share` from 0 to 1. @type {(share: number) => string} */
 const heat = (share) => `rgb(var(--heat) / ${share > 0 ? 0.06 + 0.6 * share : 0})`;
 
-/** A table that sorts by any column, and makes its rows as they are scrolled to. */
+/**
+ * A table that sorts by any column, and makes its rows as they are scrolled to.
+ * @template Row
+ */
 class Table {
-  /** @param {HTMLElement} holder @param {Column[]} columns @param {(row: any) => void} [choose] */
+  /** @type {Row[]} */
+  rows = [];
+  /** @type {?Row} */
+  chosen = null;
+  by = 0;
+  sign = -1;
+
+  /** @param {HTMLElement} holder @param {Column<Row>[]} columns @param {(row: Row) => void} [choose] */
   constructor(holder, columns, choose) {
-    Object.assign(this, { holder, columns, choose, rows: [], by: 0, sign: -1, chosen: null });
+    this.holder = holder;
+    this.columns = columns;
+    this.choose = choose;
     this.headings = columns.map((column, place) => {
       const button = element("button", { onclick: () => this.sort(place) }, column.title);
       return element("th", { className: column.text ? "number" : "" }, button);
@@ -63,10 +84,10 @@ class Table {
     this.show(this.rows);
   }
 
-  /** @param {any[]} rows */
+  /** @param {Row[]} rows */
   show(rows) {
     const { value } = this.columns[this.by];
-    this.rows = rows.slice().sort((a, b) => this.sign * ((value(a) > value(b)) - (value(a) < value(b))));
+    this.rows = rows.slice().sort((a, b) => this.sign * (Number(value(a) > value(b)) - Number(value(a) < value(b))));
     this.headings.forEach((heading, place) => {
       heading.ariaSort = place !== this.by ? null : this.sign < 0 ? "descending" : "ascending";
     });
@@ -75,10 +96,10 @@ class Table {
     this.extend();
   }
 
-  /** @param {any} row */
+  /** @param {Row} row */
   mark(row) {
     this.chosen = row;
-    [...this.body.children].forEach((line, place) => (line.ariaSelected = this.rows[place] === row));
+    [...this.body.children].forEach((line, place) => (line.ariaSelected = String(this.rows[place] === row)));
   }
 
   extend() {
@@ -86,17 +107,21 @@ class Table {
     this.body.append(...this.rows.slice(made, made + ROWS_AT_ONCE).map((row) => this.line(row)));
   }
 
-  /** @param {any} row @returns {HTMLElement} */
+  /** @param {Row} row @returns {HTMLElement} */
   line(row) {
-    const line = element("tr", {}, ...this.columns.map((column) => Table.cell(column, column.value(row))));
-    if (!this.choose) return line;
-    const onkeydown = (event) => event.key === "Enter" && this.choose(row);
-    return Object.assign(line, { tabIndex: 0, ariaSelected: row === this.chosen, onclick: () => this.choose(row), onkeydown });
+    const line = element("tr", {}, ...this.columns.map((column) => this.cell(column, column.value(row))));
+    const { choose } = this;
+    if (!choose) return line;
+    line.tabIndex = 0;
+    line.ariaSelected = String(row === this.chosen);
+    line.onclick = () => choose(row);
+    line.addEventListener("keydown", (event) => event.key === "Enter" && choose(row));
+    return line;
   }
 
-  /** @param {Column} column @param {number | string} value @returns {HTMLElement} */
-  static cell({ text, whole }, value) {
-    if (!text) return element("td", { className: "name", title: value }, value);
+  /** @param {Column<Row>} column @param {number | string} value @returns {HTMLElement} */
+  cell({ text, whole }, value) {
+    if (!text || typeof value === "string") return element("td", { className: "name", title: value }, String(value));
     const cell = element("td", { className: "number" }, text(value));
     if (whole) cell.style.background = `linear-gradient(90deg, ${heat(0.45)} ${percent(value, whole)}, transparent 0)`;
     return cell;

@@ -9,7 +9,10 @@ class Tree {
   /** @param {number[]} flat For each node, its function, its depth and its own weight. */
   constructor(flat) {
     const size = flat.length / 3 + 1;
-    [this.functions, this.depths, this.parents, this.ends] = [0, 0, 0, 0].map(() => new Int32Array(size));
+    this.functions = new Int32Array(size);
+    this.depths = new Int32Array(size);
+    this.parents = new Int32Array(size);
+    this.ends = new Int32Array(size);
     this.totals = new Float64Array(size);
     this.functions[0] = -1;
     const path = [0];
@@ -55,9 +58,12 @@ function flameColour(name) {
 
 /** Draws a tree with its root on top. */
 class Flame {
-  /** @param {(id: number) => void} choose Takes the function that was clicked. */
-  constructor(choose) {
-    this.canvas = byId("flame-canvas");
+  /** @param {View} view @param {Tree} tree @param {(id: number) => void} choose Takes the function that was clicked. */
+  constructor(view, tree, choose) {
+    this.view = view;
+    this.tree = tree;
+    this.focus = 0;
+    this.canvas = /** @type {HTMLCanvasElement} */ (byId("flame-canvas"));
     /** @type {{node: number, x: number, width: number, row: number}[]} */
     this.bars = [];
     /** @type {?boolean[]} */
@@ -71,12 +77,7 @@ class Flame {
       choose(this.tree.functions[bar.node]);
     };
     byId("reset").onclick = () => this.zoom(0);
-    addEventListener("resize", () => this.tree && this.draw());
-  }
-
-  /** @param {View} view @param {Tree} tree */
-  show(view, tree) {
-    Object.assign(this, { view, tree });
+    onresize = () => this.draw();
     this.zoom(0);
   }
 
@@ -119,6 +120,7 @@ class Flame {
       this.bars.push({ node, x: 0, width: span, row: depths[node] - top });
     }
     const scale = span / totals[this.focus];
+    /** @type {number[]} By row: where the next frame starts. */
     const starts = [];
     for (let node = this.focus; node < ends[this.focus]; ) {
       const [row, width] = [depths[node] - top, totals[node] * scale];
@@ -137,7 +139,7 @@ class Flame {
     const height = FLAME_ROW * this.bars.reduce((rows, bar) => Math.max(rows, bar.row + 1), 0);
     [canvas.width, canvas.height] = [span * devicePixelRatio, height * devicePixelRatio];
     canvas.style.height = `${height}px`;
-    const pen = canvas.getContext("2d");
+    const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.font = `12px ${getComputedStyle(canvas).getPropertyValue("--mono")}`;
     const letter = pen.measureText("m").width;

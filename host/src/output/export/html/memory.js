@@ -2,7 +2,7 @@
  * @typedef {{name: string, type: string, offset: number, size: number, loads: number, stores: number, weight: number}} Member
  * @typedef {{name: string, size: number, members: Member[]}} Struct
  * @typedef {{name: string, acquired: ?number, contended: number, total: number, longest: number,
- *   waiter: string, holder: string}} Lock
+ *   waiter: string, holder: string}} LockRow
  */
 
 const CACHE_LINE = 64;
@@ -39,10 +39,11 @@ function drawStruct({ name, size, members }) {
   return drawing;
 }
 
-/** @param {Lock[]} locks */
+/** @param {LockRow[]} locks */
 function showLocks(locks) {
   const whole = locks.reduce((sum, lock) => sum + lock.total, 0);
-  new Table(byId("lock-table"), [
+  /** @type {Column<LockRow>[]} */
+  const columns = [
     { title: "Total wait", value: (lock) => lock.total, text: duration, whole },
     { title: "Longest", value: (lock) => lock.longest, text: duration },
     { title: "Contended", value: (lock) => lock.contended, text: grouped },
@@ -50,5 +51,6 @@ function showLocks(locks) {
     { title: "Lock", value: (lock) => lock.name },
     { title: "Waited longest", value: (lock) => lock.waiter },
     { title: "Held it longest", value: (lock) => lock.holder },
-  ]).show(locks);
+  ];
+  new Table(byId("lock-table"), columns).show(locks);
 }

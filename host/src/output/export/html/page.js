@@ -1,30 +1,38 @@
-/** Joins the flame graph, the function table and the code, for one view at a time. */
+const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
+const viewMenu = /** @type {HTMLSelectElement} */ (byId("views"));
+
+/** Joins the flame graph, the function table and the code of one view. */
 class Page {
-  constructor() {
-    this.code = new Code();
-    this.flame = new Flame((id) => this.choose(this.view.rows.find((row) => row[0] === id)));
-    byId("views").append(...data.views.map((view) => element("option", {}, view.name)));
-    byId("views").onchange = (event) => this.show(event.target.selectedIndex);
-    byId("search").oninput = () => this.search();
+  /** @param {number} place @param {Code} code */
+  constructor(place, code) {
+    const view = data.views[place];
+    const tree = new Tree(JSON.parse(document.querySelectorAll(".tree")[place].textContent));
+    this.view = view;
+    this.code = code;
+    byId("facts").textContent = [`${view.name}: ${amount(view, view.total)}`, data.processor].filter(Boolean).join(" · ");
+    this.table = new Table(byId("function-table"), this.columns(), (row) => this.choose(row));
+    this.flame = new Flame(view, tree, (id) => this.choose(view.rows.find((row) => row[0] === id)));
+    this.search();
+    this.choose(view.rows[0]);
+    searchBox.oninput = () => this.search();
     onkeydown = (event) => {
       if (event.key === "Escape") this.flame.zoom(0);
-      if (event.key !== "/" || event.target === byId("search")) return;
+      if (event.key !== "/" || event.target === searchBox) return;
       event.preventDefault();
-      byId("search").focus();
+      searchBox.focus();
     };
   }
 
-  /** @param {number} place */
-  show(place) {
-    /** @type {View} */
-    const view = (this.view = data.views[place]);
-    byId("facts").textContent = [`${view.name}: ${amount(view, view.total)}`, data.processor].filter(Boolean).join(" · ");
-    const share = { text: (weight) => percent(weight, view.total), whole: view.total };
+  /** @returns {Column<FunctionRow>[]} */
+  columns() {
+    const { view } = this;
+    const share = { text: (/** @type {number} */ weight) => percent(weight, view.total), whole: view.total };
+    /** @type {Column<FunctionRow>[]} */
     const times = [
       { title: "Self time", value: (row) => row[4], text: duration },
       { title: "Total time", value: (row) => row[5], text: duration },
     ];
-    const columns = [
+    return [
       { title: "Self", value: (row) => row[1], ...share },
       { title: "Total", value: (row) => row[2], ...share },
       { title: view.countName === "calls" ? "Calls" : "Samples", value: (row) => row[3], text: grouped },
@@ -32,10 +40,6 @@ class Page {
       { title: "Function", value: (row) => data.functions[row[0]][0] },
       { title: "Binary", value: (row) => data.functions[row[0]][1] },
     ];
-    this.table = new Table(byId("function-table"), columns, (row) => this.choose(row));
-    this.flame.show(view, new Tree(JSON.parse(document.querySelectorAll(".tree")[place].textContent)));
-    this.search();
-    this.choose(view.rows[0]);
   }
 
   /** @param {FunctionRow | undefined} row */
@@ -46,7 +50,7 @@ class Page {
   }
 
   search() {
-    const text = byId("search").value.toLowerCase();
+    const text = searchBox.value.toLowerCase();
     const isFound = text === "" ? null : data.functions.map(([name]) => name.toLowerCase().includes(text));
     this.table.show(this.view.rows.filter((row) => !isFound || isFound[row[0]]));
     if (isFound || this.flame.isFound) this.flame.highlight(isFound);
@@ -63,12 +67,13 @@ function showLosses() {
 
 byId("name").textContent = data.name;
 for (const id of ["flame", "functions", "code", "search"]) byId(id).hidden = data.views.length === 0;
-byId("views").hidden = data.views.length < 2;
+viewMenu.hidden = data.views.length < 2;
 byId("structs").hidden = data.structs.length === 0;
 byId("locks").hidden = data.locks === null;
 byId("heat-meaning").textContent = `a row is a cache line; the more ${data.heatIsExact ? "accesses" : "samples"}, the stronger the colour`;
 byId("struct-list").append(...data.structs.map(drawStruct));
 showLocks(data.locks ?? []);
 showLosses();
-const page = new Page();
-if (data.views.length > 0) page.show(0);
+let page = data.views.length > 0 ? new Page(0, new Code()) : null;
+viewMenu.append(...data.views.map((view) => element("option", {}, view.name)));
+viewMenu.onchange = () => (page &&= new Page(viewMenu.selectedIndex, page.code));
