@@ -1,4 +1,4 @@
-/* A call of some 60 instructions at a time, through as many distinct stacks as its depth allows.
+/* A call of some 50 instructions at a time, through as many distinct stacks as its depth allows.
    Usage: exports CALLS DEPTH */
 #include <stdlib.h>
 

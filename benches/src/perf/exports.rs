@@ -11,7 +11,7 @@ use crate::bench::{Bench, Measured, measure, project, ptdec};
 const MANY_INSTRUCTIONS: u64 = 100_000_000;
 const MANY_STACKS: usize = 100_000;
 /// The workload's calls and depth. perf needs minutes for every instruction of the long run.
-const LONG: [&str; 2] = ["1900000", "6"];
+const LONG: [&str; 2] = ["2100000", "6"];
 const SHORT: [&str; 2] = ["35000", "6"];
 const VARIED: [&str; 2] = ["150000", "14"];
 
@@ -96,8 +96,8 @@ fn open_page(bench: &Bench, trace: &Path) -> Result<()> {
     ensure!(stacks >= MANY_STACKS, "the trace has only {stacks} stacks");
     export(bench, trace, "html")?;
     let path = bench.scratch("exports.html");
-    let stopwatch = "<script>document.body.offsetHeight; \
-                     document.documentElement.replaceChildren(performance.now())</script>";
+    let stopwatch = "<script>if (document.body.offsetHeight && page.flame.bars.length) \
+                     document.documentElement.replaceChildren('ms=' + performance.now())</script>";
     std::fs::write(&path, std::fs::read_to_string(&path)? + stopwatch)?;
     let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
                  --disable-background-networking --disable-component-update --dump-dom";
@@ -110,7 +110,8 @@ fn open_page(bench: &Bench, trace: &Path) -> Result<()> {
     let mut best = f64::MAX;
     for _ in 0..3 {
         let document = output(&mut chromium)?;
-        let milliseconds = document.split(['<', '>']).find_map(|text| text.parse::<f64>().ok());
+        let mut texts = document.split(['<', '>']);
+        let milliseconds = texts.find_map(|text| text.strip_prefix("ms=")?.parse::<f64>().ok());
         best = best.min(milliseconds.context("the page did not load")?);
     }
     bench.figure(&format!("opening a page of {stacks} stacks"), best / 1e3, "s");
