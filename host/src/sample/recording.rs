@@ -14,6 +14,7 @@ use crate::perfdata::read::{Feature, Header, Reader};
 use crate::perfdata::write::bundle::{self, Unpacked};
 use crate::progress::Progress;
 use crate::sys::MappedFile;
+use crate::trace::raw::Shard;
 use crate::trace::recorded::{Itrace, Kind, Plan, Settings, Traces};
 
 /// A recording, ready to be replayed.
@@ -86,6 +87,13 @@ impl Recording {
         self.plan = wanted.map(|(settings, itrace)| Plan::new(settings, itrace, stored, jobs));
         self.events.truncate(stored);
         self.events.extend(self.plan.iter().flat_map(Plan::events).cloned());
+    }
+
+    /// Whether only a shard of each processor's trace is decoded, so that a thread can run unseen
+    /// on another processor.
+    pub fn is_sharded_by_cpu(&self) -> bool {
+        let is_part = |plan: &Plan| plan.itrace.shard.is_some_and(|shard| shard != Shard::ALL);
+        self.plan.as_ref().is_some_and(|plan| plan.settings.is_per_cpu && is_part(plan))
     }
 
     /// The container.

@@ -207,3 +207,24 @@ fn shards_add_up_and_threads_change_nothing() {
     assert_eq!(leaves, by_leaf(&stacks));
     assert_eq!(calls, column(&whole, "", "calls"));
 }
+
+#[test]
+fn shards_of_a_trace_by_processor_invent_no_callers_and_no_calls() {
+    let Some(walk) = Recorded::walk("pt-cpu.data") else { return };
+    let (stacks, whole_calls) = (walk.folded(""), column(&walk, "", "calls"));
+    for count in [3, 5] {
+        let mut calls = BTreeMap::new();
+        for shard in 1..=count {
+            let flags = format!(" --shard {shard}/{count}");
+            for part in walk.folded(&flags).keys() {
+                let (thread, frames) = part.split_at(part.find(';').unwrap());
+                let is_whole = |it: &String| it.starts_with(thread) && it.ends_with(frames);
+                assert!(stacks.keys().any(is_whole), "{flags}: {part}");
+            }
+            for (name, count) in column(&walk, &flags, "calls") {
+                *calls.entry(name).or_insert(0) += count;
+            }
+        }
+        assert_eq!(calls, whole_calls, "{count} shards");
+    }
+}

@@ -5,13 +5,13 @@ use ptdec_core::perf::{Attr, Body, SampleFormat};
 
 use super::growth::{Growth, MOST_TRACED_STACKS, Stretch};
 use super::hits::{BlockCounter, Hits};
-use super::threads::{ThreadKey, Threads, Tracked, is_shown};
+use super::threads::{ThreadKey, Threads, Tracked, is_shown, switched};
 use super::tree::{CallTree, Cost, ELIDED, Sapling};
 use super::{CallProfile, Doubts, Function, FunctionId, Functions, View};
 use crate::analysis::access::Placer;
 use crate::diagnostics::Diagnostics;
 use crate::machine::{Comm, Scope};
-use crate::sample::{Event, Filter, Flow, Frame, Memo, Sample, Sideband, Sink};
+use crate::sample::{Event, Filter, Flow, Frame, Memo, Recording, Sample, Sideband, Sink};
 
 /// Samples' stacks are at most as many as their frames, so this is only a backstop.
 const MOST_SAMPLED_STACKS: usize = 1 << 25;
@@ -30,6 +30,7 @@ pub struct Collector {
     threads: Threads<(Tracked, Stretch)>,
     traced: Sapling,
     is_timed: bool,
+    is_sharded_by_cpu: bool,
     rejoined: u64,
     doubts: Doubts,
     /// `None` if single instructions are of no interest.
@@ -43,7 +44,7 @@ pub struct Collector {
 
 impl Collector {
     /// Counts what `filter` allows. Views have [`Hits`] only `with_hits`.
-    pub fn new(filter: Filter, with_hits: bool) -> Self {
+    pub fn new(recording: &Recording, filter: Filter, with_hits: bool) -> Self {
         Self {
             filter,
             functions: Functions::default(),
@@ -51,6 +52,7 @@ impl Collector {
             threads: Threads::default(),
             traced: Sapling::new(MOST_TRACED_STACKS),
             is_timed: false,
+            is_sharded_by_cpu: recording.is_sharded_by_cpu(),
             rejoined: 0,
             doubts: Doubts::default(),
             blocks: with_hits.then(BlockCounter::default),
@@ -183,6 +185,11 @@ impl Sink for Collector {
     }
 
     fn sideband(&mut self, record: &Sideband<'_>) -> Result<()> {
+        if let Some((tid, cpu)) = switched(record).filter(|_| self.is_sharded_by_cpu)
+            && let Some((tracked, _)) = self.threads.find(tid)
+        {
+            tracked.visit(Some(cpu));
+        }
         let Body::Fork(fork) = record.body else { return Ok(()) };
         let Some((parent, stretch)) = self.threads.find(fork.parent_tid) else { return Ok(()) };
         let (child, label) = (parent.child(&fork), stretch.label);
@@ -202,6 +209,7 @@ impl Sink for Collector {
         let make = |_| (Tracked::default(), Stretch::new(label));
         let (tracked, stretch) = self.threads.get(ThreadKey::new(scope.thread.tid, cpu), make);
         let growth = &mut Growth { stretch, whole: &mut self.traced, rejoined: &mut self.rejoined };
+        tracked.visit(cpu.filter(|_| self.is_sharded_by_cpu));
         tracked.follow((scope, &flow), is_shown, &mut self.functions, growth);
         self.is_timed |= scope.time.is_some();
         if let Flow::Blocks(blocks) = flow {

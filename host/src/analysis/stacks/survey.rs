@@ -56,7 +56,7 @@ impl Survey {
         // A tracepoint's address is not that of an access.
         let has_code = |event: &Event| event.attr.kind != Attr::TRACEPOINT && !event.is_dummy();
         let mut tally = recording.events().iter().any(has_code).then(|| Tally::new(filter.clone()));
-        let mut stacks = Collector::new(filter, true);
+        let mut stacks = Collector::new(recording, filter, true);
         let mut locks = locks::Collector::new(recording.events());
         let mut sinks: Vec<&mut dyn Sink> = vec![&mut stacks];
         sinks.extend(locks.as_mut().map(|sink| sink as &mut dyn Sink));

@@ -1,13 +1,13 @@
 //! A stack for each thread of a traced recording.
 
 use ptdec_core::EventKind;
-use ptdec_core::perf::Fork;
+use ptdec_core::perf::{Body, Fork};
 use rustc_hash::FxHashMap;
 
 use super::{Doubts, Entry, Functions, Observer, Stack};
 use crate::diagnostics::Diagnostics;
 use crate::machine::Scope;
-use crate::sample::{Filter, Flow};
+use crate::sample::{Filter, Flow, Sideband};
 
 /// An [`Observer`] that also cares when things happen.
 pub(super) trait Follower: Observer {
@@ -25,13 +25,23 @@ pub(super) struct Tracked {
     is_hidden: bool,
     /// Whether the stack is a parent's, and the child has not run yet.
     is_inherited: bool,
+    /// In a shard: the processor that the thread was last seen on, and whether that has changed.
+    cpu: Option<u32>,
+    has_moved: bool,
 }
 
 impl Tracked {
     /// What the child of `fork` starts with. Only a new process has a copy of its parent's stack.
     pub fn child(&self, fork: &Fork) -> Self {
         let stack = if fork.pid == fork.tid { self.stack.forked() } else { Stack::default() };
-        Self { stack, is_hidden: true, is_inherited: true }
+        Self { stack, is_hidden: true, is_inherited: true, ..Self::default() }
+    }
+
+    /// The thread is on `cpu`, in a shard of a trace by processor. Shards are cut at a different
+    /// time on each, so the calls and returns around a move may lie in another shard.
+    #[inline]
+    pub fn visit(&mut self, cpu: Option<u32>) {
+        self.has_moved |= std::mem::replace(&mut self.cpu, cpu).is_some_and(|it| Some(it) != cpu);
     }
 
     /// Follows `flow`. Unless it `is_shown`, `follower` sees none of it.
@@ -43,6 +53,10 @@ impl Tracked {
         functions: &mut Functions,
         follower: &mut impl Follower,
     ) {
+        if std::mem::take(&mut self.has_moved) {
+            self.end(follower);
+            self.stack.gap(&mut ());
+        }
         if self.is_inherited {
             match flow {
                 Flow::Blocks([first, ..]) if self.stack.expects(first) => {}
@@ -101,6 +115,12 @@ fn advance(
 #[inline]
 pub(super) fn is_shown(filter: &Filter, scope: &Scope<'_>, cpu: Option<u32>) -> bool {
     filter.allows_moment(scope.time, cpu) && filter.allows_thread(scope)
+}
+
+/// The thread and the processor of a context switch.
+pub(super) fn switched(record: &Sideband<'_>) -> Option<(i32, u32)> {
+    let is_switch = matches!(record.body, Body::Switch | Body::SwitchCpuWide(_));
+    is_switch.then_some((record.scope.thread.tid, record.id.cpu))
 }
 
 /// Tells threads apart. Every processor has an idle thread of its own, and all have the number 0.

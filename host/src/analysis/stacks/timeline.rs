@@ -9,13 +9,13 @@ use anyhow::Result;
 use ptdec_core::perf::{Attr, Body, SampleFormat};
 
 use super::growth::portion;
-use super::threads::{Follower, ThreadKey, Threads, Tracked, is_shown};
+use super::threads::{Follower, ThreadKey, Threads, Tracked, is_shown, switched};
 use super::{Doubts, Entry, Frame, FunctionId, Functions, Leaving, Observer};
 use crate::analysis::access::Placer;
 use crate::analysis::locks::{self, Locks};
 use crate::diagnostics::Diagnostics;
 use crate::machine::{Comm, Machine, Scope, Thread};
-use crate::sample::{Filter, Flow, Sample, Sideband, Sink};
+use crate::sample::{Filter, Flow, Recording, Sample, Sideband, Sink};
 
 /// How many calls and returns of a thread may wait for the next timestamp.
 const MOST_WAITING: usize = 1 << 16;
@@ -218,13 +218,25 @@ pub struct Timeline<C> {
     placer: Placer,
     /// Samples without a time are drawn in a row.
     untimed_samples: u64,
+    is_sharded_by_cpu: bool,
 }
 
 impl<C: Canvas> Timeline<C> {
-    /// Draws what `filter` allows. `locks` gets the lock events.
-    pub fn new(canvas: C, filter: Filter, locks: Option<locks::Collector>) -> Self {
+    /// Draws what `filter` allows of `recording`.
+    pub fn new(canvas: C, recording: &Recording, filter: Filter) -> Self {
+        let locks = locks::Collector::new(recording.events());
+        let is_sharded_by_cpu = recording.is_sharded_by_cpu();
         let (functions, threads, placer) = Default::default();
-        Self { canvas, filter, functions, threads, locks, placer, untimed_samples: 0 }
+        Self {
+            canvas,
+            filter,
+            functions,
+            threads,
+            locks,
+            placer,
+            untimed_samples: 0,
+            is_sharded_by_cpu,
+        }
     }
 
     fn instant(
@@ -330,6 +342,11 @@ impl<C: Canvas> Sink for Timeline<C> {
     }
 
     fn sideband(&mut self, record: &Sideband<'_>) -> Result<()> {
+        if let Some((tid, cpu)) = switched(record).filter(|_| self.is_sharded_by_cpu)
+            && let Some(strand) = self.threads.find(tid)
+        {
+            strand.tracked.visit(Some(cpu));
+        }
         if let Body::Fork(fork) = record.body
             && let Some(parent) = self.threads.find(fork.parent_tid)
         {
@@ -363,6 +380,7 @@ impl<C: Canvas> Sink for Timeline<C> {
             strand.tracked.end(&mut strand.pacer);
         }
         let before = strand.pacer.clock;
+        strand.tracked.visit(cpu.filter(|_| self.is_sharded_by_cpu));
         strand.tracked.follow((scope, &flow), is_shown, &mut self.functions, &mut strand.pacer);
         match flow {
             Flow::Gap(error) if is_shown => {

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use ptdec::analysis::locks;
 use ptdec::analysis::stacks::{CallProfile, Collector, Coverage, Sources, Survey, Timeline};
 use ptdec::diagnostics::{Diagnostics, Usage};
 use ptdec::output::export::{self as output, Perfetto, Target};
@@ -117,7 +116,7 @@ impl Job<'_> {
     }
 
     fn profile(&self, with_hits: bool) -> Result<CallProfile> {
-        let mut collector = Collector::new(self.filter.clone(), with_hits);
+        let mut collector = Collector::new(&self.recording, self.filter.clone(), with_hits);
         let replayed = self.recording.replay(self.diagnostics, &mut collector)?;
         let profile = collector.finish(self.diagnostics);
         self.expect(!profile.views.is_empty(), &replayed.totals).and(Ok(profile))
@@ -162,8 +161,8 @@ impl Job<'_> {
     }
 
     fn timeline(&self, out: &mut Target) -> Result<()> {
-        let locks = locks::Collector::new(self.recording.events());
-        let mut timeline = Timeline::new(Perfetto::new(out.scratch()?), self.filter.clone(), locks);
+        let canvas = Perfetto::new(out.scratch()?);
+        let mut timeline = Timeline::new(canvas, &self.recording, self.filter.clone());
         let mut replayed = self.recording.replay(self.diagnostics, &mut timeline)?;
         let perfetto = timeline.finish(&mut replayed.machine, self.diagnostics)?;
         self.expect(!perfetto.is_empty(), &replayed.totals)?;

@@ -22,7 +22,7 @@ pub fn decode_flow(recording: &mut Recording, flags: &ItraceFlags, default: Itra
 pub fn calls(recording: &Recording, filter: Filter, least: f64, context: &Context) -> Result<()> {
     ensure!(recording.trace_kind().is_some(), needs_trace(recording, "--calls"));
     let is_filtered = filter.is_set();
-    let mut collector = Collector::new(filter.resolved(recording.header())?, false);
+    let mut collector = Collector::new(recording, filter.resolved(recording.header())?, false);
     let replayed = recording.replay(&context.diagnostics, &mut collector)?;
     let profile = collector.finish(&context.diagnostics);
     let Some(view @ View { is_trace: true, .. }) = profile.views.first() else {
