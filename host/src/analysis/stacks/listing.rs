@@ -124,9 +124,10 @@ impl Listing {
         let own = function.line().map(|line| line.file);
         listing.problem = match function.line() {
             _ if image.code(function.offset).is_empty() => Some(image.code_problem().to_string()),
-            None => {
-                Some(format!("{} has no line tables; build it with -g", function.module_name()))
-            }
+            None => Some(format!(
+                "this part of {} has no lines; build it with -g",
+                function.module_name()
+            )),
             Some(line) if sources.text(line).is_none() => {
                 Some(format!("{} cannot be read", line.file))
             }
