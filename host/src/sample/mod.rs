@@ -5,6 +5,7 @@
 
 mod chain;
 mod data_source;
+mod digested;
 mod filter;
 mod input;
 mod memo;
@@ -19,6 +20,7 @@ use ptdec_core::perf::{self, Body, CpuMode, SampleFormat, SampleId};
 
 pub use self::chain::Frame;
 pub use self::data_source::DataSource;
+pub(crate) use self::digested::DigestSink;
 pub use self::filter::Filter;
 pub use self::input::Input;
 pub use self::memo::{AddressMemo, Memo};

@@ -22,7 +22,7 @@ pub struct Recording {
     reader: Reader,
     catalog: Arc<Catalog>,
     events: Vec<Event>,
-    plan: Option<Plan>,
+    pub(super) plan: Option<Plan>,
     /// Its files last as long as this does.
     _bundle: Option<Unpacked>,
 }
@@ -123,10 +123,14 @@ impl Recording {
             Some(plan) => self.replay_with_traces(plan, diagnostics, sink)?,
             None => self.replay_stored(self.new_machine(), diagnostics, sink)?,
         };
+        self.report(&replayed, diagnostics);
+        Ok(replayed)
+    }
+
+    pub(super) fn report(&self, replayed: &Replayed, diagnostics: &Diagnostics) {
         replayed.totals.report(&self.header().name, diagnostics);
         report_shortfalls(&replayed.machine, diagnostics);
         self.catalog.report_refusals(diagnostics);
-        Ok(replayed)
     }
 
     pub(crate) fn new_machine(&self) -> Machine {

@@ -49,6 +49,13 @@ impl<'a> Replay<'a> {
         sink.stored_sample(&stored, &Sample { period, ..sample(&mut self.machine, event, fields) })
     }
 
+    /// Counts a sample that has been boiled down elsewhere.
+    #[inline]
+    pub fn count_sample(&mut self, event: usize) {
+        self.sample_records += 1;
+        self.totals.samples[event] += 1;
+    }
+
     /// A sample with counter values stands for one of each event whose counter has moved.
     #[inline(never)]
     fn counted_samples(

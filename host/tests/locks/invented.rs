@@ -132,9 +132,13 @@ impl Invention {
         sample.encode(&self.attr, ByteOrder::NATIVE, &mut record).unwrap();
         self.writer.records(&record).unwrap();
         if self.writer.pending() > 1 << 20 {
-            self.writer.finish_round().unwrap();
+            self.finish_round();
         }
         self
+    }
+
+    pub fn finish_round(&mut self) {
+        self.writer.finish_round().unwrap();
     }
 
     pub fn lose(&mut self, time: u64, count: u64) -> &mut Self {

@@ -3,6 +3,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod digests;
 mod generated;
 mod invented;
 mod kernel;

@@ -8,20 +8,21 @@ use ptdec_core::perf::{Body, Misc, SampleFormat};
 use rustc_hash::FxHashMap;
 
 use super::contention::Contention;
-use super::events::{Layout, Message, SLEEPING_AT_START};
+use super::digest::{Digest, Digester};
+use super::events::{Kernel, Layout, Message, SLEEPING_AT_START};
 use super::futex::Futexes;
-use super::ledger::{Ledger, Moment, Open};
+use super::ledger::{KernelMoment, Ledger, Moment, Open};
 use super::lockdep::Lockdep;
 use super::losses::Blackouts;
 use super::{Blocked, Locks, Party, Thread, blame, naming};
-use crate::machine::{self, Machine};
-use crate::sample::{Event, Sample, Sideband, Sink};
+use crate::diagnostics::Diagnostics;
+use crate::machine::{self, Machine, Scope};
+use crate::sample::{DigestSink, Event, Recording, Sample, Sideband, Sink};
 
 /// Gathers waits from a replay.
 #[derive(Default)]
 pub struct Collector {
-    /// By [`Event::index`].
-    layouts: Vec<Option<Layout>>,
+    digester: Digester,
     ledger: Ledger,
     contention: Contention,
     lockdep: Lockdep,
@@ -52,7 +53,10 @@ impl Collector {
                 });
             }
         }
-        layouts.iter().any(Option::is_some).then(|| Self { layouts, lockdep, ..Self::default() })
+        layouts.iter().flatten().next()?;
+        let (digester, mut ledger) = (Digester::new(layouts), Ledger::default());
+        (lockdep.names, ledger.stacks.chains) = (digester.names.clone(), digester.chains.clone());
+        Some(Self { digester, ledger, lockdep, ..Self::default() })
     }
 
     /// Makes it fill [`Locks::steps`] too.
@@ -62,13 +66,38 @@ impl Collector {
 
     /// Whether it uses the samples of `event`.
     pub fn takes(&self, event: &Event) -> bool {
-        self.layouts.get(event.index).is_some_and(Option::is_some)
+        self.digester.takes(event)
     }
 
+    /// Gives what [`Recording::replay`] and [`finish`](Self::finish) give, but faster.
+    pub fn collect(
+        mut self,
+        recording: &Recording,
+        jobs: usize,
+        diagnostics: &Diagnostics,
+    ) -> Result<Locks> {
+        let mut digester = self.digester.clone();
+        let replayed = recording.replay_digested(
+            diagnostics,
+            jobs,
+            #[inline(always)]
+            move |event, sample| match digester.message(event, sample.raw)? {
+                Message::Kernel(message) => Some(digester.digest(message, sample)),
+                _ => None,
+            },
+            &mut self,
+        )?;
+        Ok(self.finish(&replayed.machine))
+    }
+
+    /// Notes that `thread` had an event, and gives its number.
     #[inline]
-    fn thread(&mut self, sample: &Sample<'_>) -> u32 {
-        let thread = sample.scope.thread;
-        let key = (if thread.tid == 0 { sample.fields.cpu as i32 } else { thread.pid }, thread.tid);
+    fn arrive(&mut self, thread: machine::Thread, cpu: u32, time: u64) -> u32 {
+        self.see(time);
+        if time != SLEEPING_AT_START {
+            self.blackouts.see(cpu, time);
+        }
+        let key = (if thread.tid == 0 { cpu as i32 } else { thread.pid }, thread.tid);
         let number = *self.numbers.entry(key).or_insert_with(|| {
             self.threads.push(thread);
             self.threads.len() as u32 - 1
@@ -160,32 +189,51 @@ fn parties(locks: &mut Locks) -> impl Iterator<Item = &mut Party> {
         .chain(locks.steps.iter_mut().map(|step| &mut step.party))
 }
 
-impl Sink for Collector {
-    #[inline]
-    fn sample(&mut self, sample: &Sample<'_>) -> Result<()> {
-        let Some(Some(layout)) = self.layouts.get(sample.event.index) else { return Ok(()) };
-        let (Some(message), Some(time)) = (layout.read(sample.fields.raw), sample.time()) else {
-            self.ledger.losses.unreadable += 1;
-            return Ok(());
-        };
-        self.see(time);
-        if time != SLEEPING_AT_START {
-            self.blackouts.see(sample.fields.cpu, time);
-        }
-        let (now, ledger) =
-            (Moment { sample, time, thread: self.thread(sample) }, &mut self.ledger);
+impl DigestSink<Digest> for Collector {
+    #[inline(always)]
+    fn digest(&mut self, scope: &Scope<'_>, time: u64, Digest { message, chain, cpu }: Digest) {
+        let now = KernelMoment { scope, chain, time, thread: self.arrive(scope.thread, cpu, time) };
+        let ledger = &mut self.ledger;
         match message {
-            Message::Acquire { address, name, is_try, is_read } => {
+            Kernel::Acquire { address, name, is_try, is_read } => {
                 self.lockdep.acquire(ledger, now, (address, name), (is_try, is_read));
             }
-            Message::Contended(address, name) => self.lockdep.contended(ledger, now, address, name),
-            Message::Acquired(address) => self.lockdep.acquired(ledger, now, address),
-            Message::Release(address) => self.lockdep.release(ledger, now, address),
-            Message::Begin { address, flags } => self.contention.begin(ledger, now, address, flags),
-            Message::End(address) => self.contention.end(ledger, now, address),
-            Message::ContendedRelease(address) => self.contention.release(ledger, now, address),
-            Message::Enter(call) => self.futexes.enter(ledger, now, call),
-            Message::Exit { result } => self.futexes.exit(ledger, now, result),
+            Kernel::Contended { address, name } => {
+                self.lockdep.contended(ledger, now, address, name)
+            }
+            Kernel::Acquired(address) => self.lockdep.acquired(ledger, now, address),
+            Kernel::Release(address) => self.lockdep.release(ledger, now, address),
+            Kernel::Begin { address, flags } => self.contention.begin(ledger, now, address, flags),
+            Kernel::End(address) => self.contention.end(ledger, now, address),
+            Kernel::ContendedRelease(address) => self.contention.release(ledger, now, address),
+        }
+    }
+}
+
+impl Sink for Collector {
+    fn sample(&mut self, sample: &Sample<'_>) -> Result<()> {
+        if !self.takes(sample.event) {
+            return Ok(());
+        }
+        let message = self.digester.message(sample.event, sample.fields.raw);
+        let mut moment = |time| {
+            let thread = self.arrive(sample.scope.thread, sample.fields.cpu, time);
+            Moment { sample, time, thread }
+        };
+        match message.zip(sample.time()) {
+            Some((Message::Kernel(message), time)) => {
+                let digest = self.digester.digest(message, sample.fields);
+                self.digest(&sample.scope, time, digest);
+            }
+            Some((Message::Enter(call), time)) => {
+                let now = moment(time);
+                self.futexes.enter(&mut self.ledger, now, call);
+            }
+            Some((Message::Exit { result }, time)) => {
+                let now = moment(time);
+                self.futexes.exit(&mut self.ledger, now, result);
+            }
+            None => self.ledger.losses.unreadable += 1,
         }
         Ok(())
     }

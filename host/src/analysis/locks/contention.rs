@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::ledger::{Draft, Ledger, Moment, Open, entry};
+use super::ledger::{Draft, KernelMoment, Ledger, Open, entry};
 use super::naming::Label;
 use super::{Kind, Party, Source};
 
@@ -29,7 +29,7 @@ pub struct Contention {
 
 impl Contention {
     #[inline]
-    pub fn begin(&mut self, ledger: &mut Ledger, now: Moment<'_>, address: u64, flags: u32) {
+    pub fn begin(&mut self, ledger: &mut Ledger, now: KernelMoment<'_>, address: u64, flags: u32) {
         let state = entry(&mut self.threads, now.thread);
         state.last_seen = Some(now.time);
         if let Some(at) = state.pending.iter().position(|wait| wait.address == address) {
@@ -43,19 +43,20 @@ impl Contention {
         }
         let lock = *self.locks.entry(address).or_insert_with(|| {
             ledger.add_lock(Draft {
-                label: Label::in_kernel(&now.sample.scope, address),
+                label: Label::in_kernel(now.scope, address),
                 kind: Kind::of_contention(flags),
                 source: Source::Contention,
                 address: Some(address),
                 pid: None,
             })
         });
-        let party = Party { lock, site: ledger.stacks.in_kernel(now.sample), thread: now.thread };
+        let party =
+            Party { lock, site: ledger.stacks.in_kernel(now.scope, now.chain), thread: now.thread };
         state.pending.push(Pending { address, flags, open: ledger.begin(party, now.time) });
     }
 
     #[inline]
-    pub fn end(&mut self, ledger: &mut Ledger, now: Moment<'_>, address: u64) {
+    pub fn end(&mut self, ledger: &mut Ledger, now: KernelMoment<'_>, address: u64) {
         let state = entry(&mut self.threads, now.thread);
         let is_first = state.last_seen.replace(now.time).is_none();
         match state.pending.iter().rposition(|wait| wait.address == address) {
@@ -64,9 +65,9 @@ impl Contention {
         }
     }
 
-    pub fn release(&mut self, ledger: &mut Ledger, now: Moment<'_>, address: u64) {
+    pub fn release(&mut self, ledger: &mut Ledger, now: KernelMoment<'_>, address: u64) {
         if let Some(&lock) = self.locks.get(&address).filter(|&&lock| ledger.wants_release(lock)) {
-            let site = ledger.stacks.in_kernel(now.sample);
+            let site = ledger.stacks.in_kernel(now.scope, now.chain);
             ledger.release(Party { lock, site, thread: now.thread }, now.time);
         }
     }

@@ -10,18 +10,32 @@ pub const SLEEPING_AT_START: u64 = 1;
 const TRY: u64 = 1;
 const READ: u64 = 2;
 
-/// One sample. Each `u64` without a name is a lock's address.
+/// One sample.
 #[derive(Clone, Copy, Debug)]
-pub enum Message<'a> {
-    Acquire { address: u64, name: &'a [u8], is_try: bool, is_read: bool },
-    Contended(u64, &'a [u8]),
+pub enum Message {
+    Kernel(Kernel),
+    Enter(Call),
+    Exit { result: i64 },
+}
+
+/// One about a kernel lock. Each bare `u64` is the lock's address, and a name is given by number.
+#[derive(Clone, Copy, Debug)]
+pub enum Kernel {
+    Acquire { address: u64, name: u32, is_try: bool, is_read: bool },
+    Contended { address: u64, name: u32 },
     Acquired(u64),
     Release(u64),
     Begin { address: u64, flags: u32 },
     End(u64),
     ContendedRelease(u64),
-    Enter(Call),
-    Exit { result: i64 },
+}
+
+impl Kernel {
+    /// The others take their call site from the sample that they answer.
+    #[inline]
+    pub fn needs_chain(self) -> bool {
+        !matches!(self, Self::Acquired(_) | Self::Release(_) | Self::End(_))
+    }
 }
 
 /// The arguments of a futex call.
@@ -33,6 +47,7 @@ pub struct Call {
 }
 
 /// Where one event's fields are.
+#[derive(Clone)]
 pub enum Layout {
     Acquire { address: Field, name: Field, flags: Field },
     Contended { address: Field, name: Field },
@@ -73,32 +88,36 @@ impl Layout {
         })
     }
 
-    /// `None` if `raw` is too short.
-    #[inline]
-    pub fn read<'a>(&self, raw: &'a [u8]) -> Option<Message<'a>> {
-        Some(match self {
+    /// `None` if `raw` is too short. `number` gives the number of a name, as it is stored.
+    #[inline(always)]
+    pub fn read(&self, raw: &[u8], number: impl FnOnce(&[u8]) -> u32) -> Option<Message> {
+        Some(Message::Kernel(match self {
             Self::Acquire { address, name, flags } => {
                 let flags = flags.integer(raw)?;
                 let (is_try, is_read) = (flags & TRY != 0, flags & READ != 0);
-                let (address, name) = (address.integer(raw)?, name.text(raw)?);
-                Message::Acquire { address, name, is_try, is_read }
+                let (address, name) = (address.integer(raw)?, number(name.bytes(raw)?));
+                Kernel::Acquire { address, name, is_try, is_read }
             }
             Self::Contended { address, name } => {
-                Message::Contended(address.integer(raw)?, name.text(raw)?)
+                Kernel::Contended { address: address.integer(raw)?, name: number(name.bytes(raw)?) }
             }
-            Self::Acquired(address) => Message::Acquired(address.integer(raw)?),
-            Self::Release(address) => Message::Release(address.integer(raw)?),
+            Self::Acquired(address) => Kernel::Acquired(address.integer(raw)?),
+            Self::Release(address) => Kernel::Release(address.integer(raw)?),
             Self::Begin { address, flags } => {
-                Message::Begin { address: address.integer(raw)?, flags: flags.integer(raw)? as u32 }
+                Kernel::Begin { address: address.integer(raw)?, flags: flags.integer(raw)? as u32 }
             }
-            Self::End(address) => Message::End(address.integer(raw)?),
-            Self::ContendedRelease(address) => Message::ContendedRelease(address.integer(raw)?),
-            Self::Enter { address, operation, value } => Message::Enter(Call {
-                address: address.integer(raw)?,
-                operation: operation.integer(raw)? as u32,
-                value: value.integer(raw)? as u32,
-            }),
-            Self::Exit(result) => Message::Exit { result: result.integer(raw)? as i64 },
-        })
+            Self::End(address) => Kernel::End(address.integer(raw)?),
+            Self::ContendedRelease(address) => Kernel::ContendedRelease(address.integer(raw)?),
+            Self::Enter { address, operation, value } => {
+                return Some(Message::Enter(Call {
+                    address: address.integer(raw)?,
+                    operation: operation.integer(raw)? as u32,
+                    value: value.integer(raw)? as u32,
+                }));
+            }
+            Self::Exit(result) => {
+                return Some(Message::Exit { result: result.integer(raw)? as i64 });
+            }
+        }))
     }
 }

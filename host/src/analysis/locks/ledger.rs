@@ -5,12 +5,22 @@
 use super::naming::Label;
 use super::stacks::Stacks;
 use super::{Action, Kind, Losses, Party, Release, Source, Step, Wait};
+use crate::machine::Scope;
 use crate::sample::Sample;
 
 /// A sample, with what the collector knows of it.
 #[derive(Clone, Copy)]
 pub struct Moment<'a> {
     pub sample: &'a Sample<'a>,
+    pub time: u64,
+    pub thread: u32,
+}
+
+/// The same for a kernel lock, of whose sample only a digest is left.
+#[derive(Clone, Copy)]
+pub struct KernelMoment<'a> {
+    pub scope: &'a Scope<'a>,
+    pub chain: u32,
     pub time: u64,
     pub thread: u32,
 }

@@ -1,10 +1,9 @@
 //! Follows each acquisition through the four lockdep events.
 
-use std::hash::BuildHasher;
+use rustc_hash::FxHashMap;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
-
-use super::ledger::{Draft, Ledger, Moment, Open, entry};
+use super::digest::Dictionary;
+use super::ledger::{Draft, KernelMoment, Ledger, Open, entry};
 use super::naming::Label;
 use super::{Action, Counts, Kind, Party, Source, Use};
 
@@ -32,29 +31,44 @@ struct ThreadState {
 pub struct Lockdep {
     /// Whether `lock_acquired` was recorded. If not, asking for a lock has to stand for getting it.
     pub has_acquired_event: bool,
-    /// By address and the hash of the name, since memory is reused for other locks.
-    locks: FxHashMap<(u64, u64), u32>,
+    pub names: Dictionary<u8>,
+    /// By address and name, since memory is reused for other locks.
+    locks: FxHashMap<(u64, u32), u32>,
     uses: Vec<Use>,
-    by_party: FxHashMap<Party, u32>,
+    /// Indexes into `uses`, by address, name, stack and thread.
+    by_party: FxHashMap<(u64, u32, u32, u32), u32>,
     threads: Vec<ThreadState>,
 }
 
 impl Lockdep {
     #[inline]
-    fn usage(&mut self, ledger: &mut Ledger, now: Moment<'_>, address: u64, name: &[u8]) -> u32 {
-        let lock =
-            *self.locks.entry((address, FxBuildHasher.hash_one(name))).or_insert_with(|| {
-                let label = match name {
-                    [] => Label::in_kernel(&now.sample.scope, address),
-                    _ => Label::Given(String::from_utf8_lossy(name).into_owned()),
-                };
-                let (kind, source) = (Kind::Lockdep, Source::Lockdep);
-                ledger.add_lock(Draft { label, kind, source, address: Some(address), pid: None })
-            });
-        let party = Party { lock, site: ledger.stacks.in_kernel(now.sample), thread: now.thread };
-        *self.by_party.entry(party).or_insert_with(|| {
-            self.uses.push(Use { party, counts: Counts::default() });
-            self.uses.len() as u32 - 1
+    fn usage(
+        &mut self,
+        ledger: &mut Ledger,
+        now: KernelMoment<'_>,
+        address: u64,
+        name: u32,
+    ) -> u32 {
+        let site = ledger.stacks.in_kernel(now.scope, now.chain);
+        let key = (address, name, site, now.thread);
+        if let Some(&usage) = self.by_party.get(&key) {
+            return usage;
+        }
+        let party = Party { lock: self.lock(ledger, now, address, name), site, thread: now.thread };
+        self.by_party.insert(key, self.uses.len() as u32);
+        self.uses.push(Use { party, counts: Counts::default() });
+        self.uses.len() as u32 - 1
+    }
+
+    #[inline(never)]
+    fn lock(&mut self, ledger: &mut Ledger, now: KernelMoment<'_>, address: u64, name: u32) -> u32 {
+        *self.locks.entry((address, name)).or_insert_with(|| {
+            let label = match &*self.names.get(name) {
+                [] => Label::in_kernel(now.scope, address),
+                name => Label::Given(String::from_utf8_lossy(name).into_owned()),
+            };
+            let (kind, source) = (Kind::Lockdep, Source::Lockdep);
+            ledger.add_lock(Draft { label, kind, source, address: Some(address), pid: None })
         })
     }
 
@@ -77,8 +91,8 @@ impl Lockdep {
     pub fn acquire(
         &mut self,
         ledger: &mut Ledger,
-        now: Moment<'_>,
-        (address, name): (u64, &[u8]),
+        now: KernelMoment<'_>,
+        (address, name): (u64, u32),
         (is_try, is_read): (bool, bool),
     ) {
         let usage = self.usage(ledger, now, address, name);
@@ -95,7 +109,13 @@ impl Lockdep {
     }
 
     #[inline]
-    pub fn contended(&mut self, ledger: &mut Ledger, now: Moment<'_>, address: u64, name: &[u8]) {
+    pub fn contended(
+        &mut self,
+        ledger: &mut Ledger,
+        now: KernelMoment<'_>,
+        address: u64,
+        name: u32,
+    ) {
         if find(&mut self.threads, now, address).is_none() {
             let usage = self.usage(ledger, now, address, name);
             let held = Held { address, usage, since: None, is_counted: false, wait: None };
@@ -109,7 +129,7 @@ impl Lockdep {
     }
 
     #[inline]
-    pub fn acquired(&mut self, ledger: &mut Ledger, now: Moment<'_>, address: u64) {
+    pub fn acquired(&mut self, ledger: &mut Ledger, now: KernelMoment<'_>, address: u64) {
         let Some(held) = find(&mut self.threads, now, address) else {
             return ledger.stray_end(!entry(&mut self.threads, now.thread).has_acquired);
         };
@@ -123,7 +143,7 @@ impl Lockdep {
     }
 
     #[inline]
-    pub fn release(&mut self, ledger: &mut Ledger, now: Moment<'_>, address: u64) {
+    pub fn release(&mut self, ledger: &mut Ledger, now: KernelMoment<'_>, address: u64) {
         let all = &mut entry(&mut self.threads, now.thread).held;
         let Some(at) = all.iter().rposition(|held| held.address == address) else {
             ledger.losses.unmatched_releases += 1;
@@ -154,6 +174,10 @@ impl Lockdep {
 }
 
 #[inline]
-fn find<'a>(threads: &'a mut Vec<ThreadState>, now: Moment, address: u64) -> Option<&'a mut Held> {
+fn find<'a>(
+    threads: &'a mut Vec<ThreadState>,
+    now: KernelMoment,
+    address: u64,
+) -> Option<&'a mut Held> {
     entry(threads, now.thread).held.iter_mut().rfind(|held| held.address == address)
 }

@@ -8,6 +8,7 @@ mod blame;
 mod callee;
 mod collector;
 mod contention;
+mod digest;
 mod events;
 mod futex;
 mod kind;

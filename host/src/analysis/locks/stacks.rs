@@ -6,14 +6,15 @@ use ptdec_core::perf::CpuMode;
 use rustc_hash::FxHashMap;
 
 use super::Site;
+use super::digest::Dictionary;
+use super::ledger::entry;
 use super::sites::{Caller, Sites, Spot};
 use crate::image::unwind::{Snapshot, Unwinder};
+use crate::machine::Scope;
 use crate::sample::Sample;
 
-/// In a call chain, the values from here up say whose frames follow.
-const FIRST_MARKER: u64 = 4095u64.wrapping_neg();
-const USER_MARKER: u64 = 512u64.wrapping_neg();
-const MOST_CHAINS: usize = 100_000;
+/// In a call chain, the program's frames follow this.
+pub const USER_MARKER: u64 = 512u64.wrapping_neg();
 const ABI_32: u64 = 1;
 const MOST_FRAMES: usize = 127;
 /// How many unwound stacks are remembered for one sampled instruction.
@@ -34,12 +35,13 @@ struct Shape {
 #[derive(Default)]
 pub struct Stacks {
     stacks: Vec<Stack>,
-    /// By the version of the maps, the role and the addresses.
+    /// A program's stacks, by the version of the maps, the role and the addresses.
     numbers: FxHashMap<Box<[u64]>, u32>,
     /// By the version of the maps, the role and the sampled instruction.
     shapes: FxHashMap<(u64, bool, u64), Vec<Shape>>,
-    /// Recent chains as they are stored, with the version of the kernel's maps at the time.
-    chains: FxHashMap<Box<[u8]>, (u64, u32)>,
+    pub chains: Dictionary<u64>,
+    /// Each chain's stack, with the version of the kernel's maps at the time.
+    by_chain: Vec<Option<(u64, u32)>>,
     key: Vec<u64>,
     unwinder: Unwinder,
     has_kernel_stack: bool,
@@ -47,39 +49,21 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    /// The kernel's part of the sample's stack.
+    /// The stack that a numbered chain of the kernel's frames now stands for.
     #[inline]
-    pub fn in_kernel(&mut self, sample: &Sample<'_>) -> u32 {
-        let (ip, chain) = (sample.fields.ip.to_ne_bytes(), sample.fields.call_chain.as_bytes());
-        let bytes = if chain.len() > 8 { chain } else { &ip };
-        let version = sample.scope.machine.kernel().version();
-        match self.chains.get(bytes) {
-            Some(&(then, stack)) if then == version => stack,
-            _ => {
-                let stack = self.find_in_kernel(sample);
-                if self.chains.len() == MOST_CHAINS {
-                    self.chains.clear();
-                }
-                self.chains.insert(bytes.into(), (version, stack));
-                stack
-            }
+    pub fn in_kernel(&mut self, scope: &Scope<'_>, chain: u32) -> u32 {
+        let version = scope.machine.kernel().version();
+        match self.by_chain.get(chain as usize) {
+            Some(&Some((then, stack))) if then == version => stack,
+            _ => self.add_in_kernel(scope, chain, version),
         }
     }
 
     #[cold]
-    fn find_in_kernel(&mut self, sample: &Sample<'_>) -> u32 {
-        let kernel = sample.scope.machine.kernel();
-        self.key.clear();
-        self.key.extend([kernel.version(), u64::MAX]);
-        let chain = sample.fields.call_chain.iter().take_while(|&word| word != USER_MARKER);
-        self.key.extend(chain.filter(|&word| word < FIRST_MARKER));
-        if self.key.len() == 2 && sample.fields.ip != 0 {
-            self.key.push(sample.fields.ip);
-        }
-        match self.numbers.get(&self.key[..]) {
-            Some(&number) => number,
-            None => self.add(sample, CpuMode::Kernel, false),
-        }
+    fn add_in_kernel(&mut self, scope: &Scope<'_>, chain: u32, version: u64) -> u32 {
+        let stack = self.add(scope, CpuMode::Kernel, &self.chains.get(chain), false);
+        *entry(&mut self.by_chain, chain) = Some((version, stack));
+        stack
     }
 
     /// The program's part. Unwinding is skipped if the copied stack looks like an earlier one.
@@ -95,7 +79,12 @@ impl Stacks {
         self.key.extend([version, is_release.into()]);
         self.add_user_addresses(sample);
         let known = self.numbers.get(&self.key[..]).copied();
-        let stack = known.unwrap_or_else(|| self.add(sample, CpuMode::User, is_release));
+        let stack = known.unwrap_or_else(|| {
+            let key: Box<[u64]> = self.key[..].into();
+            let stack = self.add(&sample.scope, CpuMode::User, &key[2..], is_release);
+            self.numbers.insert(key, stack);
+            stack
+        });
         if self.key.get(2) == Some(&sample.fields.ip)
             && let Some(slots) = slots(copy, &self.key[3..])
         {
@@ -131,20 +120,18 @@ impl Stacks {
     }
 
     #[cold]
-    fn add(&mut self, sample: &Sample<'_>, mode: CpuMode, is_release: bool) -> u32 {
+    fn add(&mut self, scope: &Scope<'_>, mode: CpuMode, frames: &[u64], is_release: bool) -> u32 {
         let spot = |(index, &address): (usize, &u64)| {
             let back = u64::from(index > 0);
-            let found = sample.scope.locate(mode, address.wrapping_sub(back));
+            let found = scope.locate(mode, address.wrapping_sub(back));
             Spot { address, dso: found.dso.map(Arc::clone), offset: found.offset, back }
         };
-        let spots: Vec<_> = self.key[2..].iter().enumerate().map(spot).collect();
+        let spots: Vec<_> = frames.iter().enumerate().map(spot).collect();
         if mode == CpuMode::Kernel && !std::mem::replace(&mut self.has_kernel_stack, true) {
             read_symbols_meanwhile(spots.first());
         }
-        let number = self.stacks.len() as u32;
         self.stacks.push(Stack { spots, is_release, caller: None });
-        self.numbers.insert(self.key[..].into(), number);
-        number
+        self.stacks.len() as u32 - 1
     }
 
     /// The first frame outside the locking code.

@@ -4,6 +4,7 @@
 
 mod bytes;
 mod checksum;
+mod digest;
 mod event;
 mod features;
 mod header;
@@ -22,6 +23,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ptdec_core::perf::{Record, RecordType};
 
 pub use self::bytes::Bytes;
+pub(crate) use self::digest::Item;
 pub use self::event::{Event, Events};
 pub use self::features::{BuildIdEntry, Feature, Features};
 pub use self::header::{Form, Header, is_recording};

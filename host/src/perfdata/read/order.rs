@@ -61,7 +61,6 @@ impl Eq for Run {}
 pub struct Queue<'a> {
     header: &'a Header,
     diagnostics: &'a Diagnostics,
-    /// Without times on maps and names, samples must stay among them.
     is_timed: bool,
     waiting: BinaryHeap<Run>,
     /// The run that is still growing; its `bytes` are its whole chunk.
@@ -81,7 +80,7 @@ impl<'a> Queue<'a> {
         Self {
             header,
             diagnostics,
-            is_timed: header.events[0].attr.flags.contains(AttrFlags::SAMPLE_ID_ALL),
+            is_timed: is_timed(header),
             waiting: BinaryHeap::new(),
             open: None,
             open_end: (0, 0),
@@ -214,9 +213,19 @@ impl<'a> Queue<'a> {
     }
 }
 
+/// Without times on maps and names, samples must stay among them.
+pub fn is_timed(header: &Header) -> bool {
+    header.events[0].attr.flags.contains(AttrFlags::SAMPLE_ID_ALL)
+}
+
 /// The records that perf makes up have a time of 0.
+#[inline]
+pub fn is_real(time: &u64) -> bool {
+    !matches!(*time, 0 | u64::MAX)
+}
+
 #[inline(always)]
-fn time(header: &Header, record: &Record<'_>) -> Option<u64> {
+pub fn time(header: &Header, record: &Record<'_>) -> Option<u64> {
     let event = header.events.of(record).filter(|_| record.kind().is_from_kernel())?;
-    record.time(&event.attr).filter(|time| !matches!(*time, 0 | u64::MAX))
+    record.time(&event.attr).filter(is_real)
 }

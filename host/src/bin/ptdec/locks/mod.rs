@@ -11,7 +11,7 @@ use ptdec::analysis::locks::{Collector, Locks};
 use ptdec::sample::{Event, Input, Recording};
 use ptdec_core::perf::Attr;
 
-use crate::{Context, Outcome};
+use crate::{Context, Jobs, Outcome};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -48,7 +48,7 @@ impl Command {
 }
 
 /// Replays the recording, and tells the user what could not be used.
-fn collect(input: &Input, keeps_steps: bool, context: &Context) -> Result<Locks> {
+fn collect(input: &Input, jobs: Jobs, keeps_steps: bool, context: &Context) -> Result<Locks> {
     let recording = Recording::open(input, &context.diagnostics)?;
     let mut collector = Collector::new(recording.events()).with_context(|| {
         let name = &recording.header().name;
@@ -63,8 +63,7 @@ fn collect(input: &Input, keeps_steps: bool, context: &Context) -> Result<Locks>
     if keeps_steps {
         collector.keep_steps();
     }
-    let replayed = recording.replay(&context.diagnostics, &mut collector)?;
-    let locks = collector.finish(&replayed.machine);
+    let locks = collector.collect(&recording, jobs.count(), &context.diagnostics)?;
     locks.losses.report(&context.diagnostics);
     Ok(locks)
 }

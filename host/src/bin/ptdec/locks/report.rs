@@ -5,12 +5,14 @@ use ptdec::diagnostics::Diagnostics;
 use ptdec::output::locks::{Layout, Report, duration};
 use ptdec::sample::Input;
 
-use crate::{Context, Outcome};
+use crate::{Context, Jobs, Outcome};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     pub input: Input,
+    #[command(flatten)]
+    jobs: Jobs,
     /// What gets a row of its own; several keys combine
     #[arg(long, value_name = "KEY,...", value_delimiter = ',', default_value = "lock")]
     by: Vec<Key>,
@@ -42,7 +44,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> Outcome {
 }
 
 pub fn show(arguments: &Arguments, layout: Layout, context: &Context) -> Outcome {
-    let locks = super::collect(&arguments.input, false, context)?;
+    let locks = super::collect(&arguments.input, arguments.jobs, false, context)?;
     let view = View {
         keys: if arguments.threads { vec![Key::Thread] } else { arguments.by.clone() },
         combine: arguments.combine_locks,

@@ -3,19 +3,21 @@
 use ptdec::output;
 use ptdec::sample::Input;
 
-use crate::{Context, Outcome};
+use crate::{Context, Jobs, Outcome};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     input: Input,
+    #[command(flatten)]
+    jobs: Jobs,
     /// Shows condition variables, joins and idle pools too
     #[arg(long)]
     idle: bool,
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> Outcome {
-    let locks = super::collect(&arguments.input, true, context)?;
+    let locks = super::collect(&arguments.input, arguments.jobs, true, context)?;
     output::locks::steps(&mut std::io::stdout().lock(), &locks, arguments.idle, context.format)?;
     Ok(0)
 }
