@@ -14,7 +14,7 @@ use ptdec::sample::{Input, Recording};
 use self::invented::{CONTENTION, Invention, LOCKDEP};
 use crate::bench::{Bench, measure, project, ptdec};
 
-const RUNS: usize = 7;
+const RUNS: usize = 5;
 const EVENTS: u64 = 1_000_000;
 
 pub fn run(bench: &Bench) -> Result<()> {
@@ -36,7 +36,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         perf.args(flags.split_whitespace()).arg("--");
         perf
     };
-    let sleep = |mut recorder: Command| measure(recorder.args(["sleep", "1"]), 3);
+    let sleep = |mut recorder: Command| measure(recorder.args(["sleep", "1"]), 2);
     bench.compare(
         "lock record -a -- sleep 1",
         "perf",

@@ -17,7 +17,7 @@ static void compute(int steps) {
 
 static void *uncontended(void *unused) {
     pthread_mutex_t own = PTHREAD_MUTEX_INITIALIZER;
-    for (int round = 0; round < 1000000; round++) {
+    for (int round = 0; round < 600000; round++) {
         pthread_mutex_lock(&own);
         compute(400);
         pthread_mutex_unlock(&own);
@@ -26,7 +26,7 @@ static void *uncontended(void *unused) {
 }
 
 static void *contended(void *unused) {
-    for (int round = 0; round < 300000; round++) {
+    for (int round = 0; round < 200000; round++) {
         pthread_mutex_lock(&shared);
         compute(100);
         pthread_mutex_unlock(&shared);
@@ -36,7 +36,7 @@ static void *contended(void *unused) {
 }
 
 static void *calls(void *unused) {
-    for (int round = 0; round < 3000000; round++) syscall(SYS_getppid);
+    for (int round = 0; round < 1000000; round++) syscall(SYS_getppid);
     return unused;
 }
 
