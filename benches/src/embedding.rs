@@ -99,7 +99,7 @@ fn in_c(trace: &Trace, storage: &mut [u64]) -> Option<Sums> {
 }
 
 fn c_interface(bench: &Bench, trace: &Trace) -> Result<()> {
-    let mut storage = vec![0; PTDEC_FLOW_SIZE / 8 + Memo::HOST_WORDS];
+    let mut storage = vec![0; (PTDEC_FLOW_SIZE + ptdec_c::PTDEC_MEMO_SIZE) / 8];
     let (mut rust_seconds, mut c_seconds) = (f64::MAX, f64::MAX);
     // In turns, so that a busy moment hits both.
     for _ in 0..5 {

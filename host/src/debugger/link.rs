@@ -11,6 +11,8 @@ pub struct Link {
     incoming: Receiver<Vec<u8>>,
     received: VecDeque<u8>,
     outgoing: BufWriter<Box<dyn Write>>,
+    /// How many bytes of the current packet are still to come, at least.
+    awaited: u8,
 }
 
 impl Link {
@@ -22,7 +24,12 @@ impl Link {
                 && sender.send(buffer[..count].to_vec()).is_ok()
             {}
         });
-        Self { incoming, received: VecDeque::new(), outgoing: BufWriter::new(Box::new(output)) }
+        Self {
+            incoming,
+            received: VecDeque::new(),
+            outgoing: BufWriter::new(Box::new(output)),
+            awaited: 0,
+        }
     }
 }
 
@@ -44,7 +51,19 @@ impl ConnectionExt for Link {
             self.outgoing.flush()?;
             self.received.extend(self.incoming.recv().unwrap_or_default());
         }
-        self.received.pop_front().ok_or(io::ErrorKind::UnexpectedEof.into())
+        let end = if self.awaited > 0 {
+            io::ErrorKind::InvalidData
+        } else {
+            io::ErrorKind::UnexpectedEof
+        };
+        let byte = self.received.pop_front().ok_or(end)?;
+        // A packet is `$`, text, `#` and two digits.
+        self.awaited = match (self.awaited, byte) {
+            (0, b'$') => 3,
+            (3, text) if text != b'#' => 3,
+            (count, _) => count.saturating_sub(1),
+        };
+        Ok(byte)
     }
 
     fn peek(&mut self) -> io::Result<Option<u8>> {

@@ -95,7 +95,7 @@ impl<'a> Replay<'a> {
                 None => String::new(),
             };
             self.diagnostics.note(format_args!(
-                "other files are mapped here than gdb has read\n  for the right symbols, run: {advice}sharedlibrary"
+                "another file now lies where an earlier one did\n  if gdb shows wrong symbols, run: {advice}sharedlibrary"
             ));
             self.modules = modules;
         }

@@ -52,10 +52,14 @@ impl<'a> BlockingEventLoop for EventLoop<'a> {
 pub fn serve(replay: &mut Replay<'_>, link: Link) -> Result<()> {
     let mut buffer = vec![0; LONGEST_PACKET];
     let stub = GdbStub::builder(link).with_packet_buffer(&mut buffer).build()?;
-    match stub.run_blocking::<EventLoop<'_>>(replay) {
-        Err(error) if !error.is_connection_error() => bail!(
-            "the connection was closed after a malformed packet: {error}\n  only gdb's remote protocol is understood"
-        ),
-        _ => Ok(()),
-    }
+    let Err(error) = stub.run_blocking::<EventLoop<'_>>(replay) else { return Ok(()) };
+    let detail = error.to_string();
+    let detail = match error.into_connection_error() {
+        Some((error, _)) if error.kind() == io::ErrorKind::InvalidData => "it is cut short",
+        Some(_) => return Ok(()),
+        None => &detail,
+    };
+    bail!(
+        "the connection was closed after a malformed packet: {detail}\n  only gdb's remote protocol is understood"
+    )
 }

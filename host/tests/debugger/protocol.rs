@@ -19,7 +19,9 @@ fn packet(text: &str) -> String {
 #[test]
 fn a_malformed_packet_ends_the_connection_with_a_message() {
     let endless = format!("${}", "a".repeat(100_000));
-    for input in ["$g#00", "hello", &packet("mzz,zz"), &packet("Z0,"), &endless] {
+    for input in
+        ["$g#00", "$qSupported", "$g#6", "hello", &packet("mzz,zz"), &packet("Z0,"), &endless]
+    {
         let Some(mut command) = replay("--stdio --symfs symfs pt-thread.data") else { return };
         let ran = run_with_input(&mut command, input.as_bytes()).exits(1);
         assert!(ran.stderr.contains("malformed packet"), "{}", ran.stderr);
