@@ -83,6 +83,8 @@ pub struct Layout {
     pub path: String,
     /// In bytes.
     pub size: u64,
+    /// The alignment that its declaration asks for, or 1.
+    pub alignment: u64,
     /// By offset, each opened member before its own.
     pub members: Vec<Member>,
     /// The unused bits after the last member.
@@ -100,6 +102,7 @@ impl Layout {
             name: types.name(ty).unwrap_or(ANONYMOUS).to_owned(),
             path: types.path(ty).unwrap_or(ANONYMOUS).to_owned(),
             size: types.size(ty),
+            alignment: record.die.number(DW_AT_alignment).unwrap_or(1).clamp(1, 1 << 16),
             members: Vec::new(),
             padding_bits: (types.size(ty) * 8).saturating_sub(end),
         };

@@ -224,3 +224,31 @@ fn events_are_chosen_from_sysfs_and_their_absence_is_explained() {
             .contains("record -e cpu-clock")
     );
 }
+
+#[test]
+fn namesakes_stay_apart_and_a_suggestion_keeps_what_was_declared() {
+    let source = "namespace x { struct alignas(128) Node { long a; union { int i; float f; } u; char gap[64]; long b; }; }
+        namespace y { struct Node { long c; }; }
+        long sum(x::Node *p, y::Node *q) { return p->a + p->b + q->c; } int main() {}";
+    let shop = Workshop::new();
+    let Some(path) = shop.compile("nodes.cc", source, "-O2") else { return };
+    let (binary, sum) = (Binary::open(&path).unwrap(), "_Z3sumPN1x4NodeEPN1y4NodeE");
+    forge::write(
+        &shop.path("perf.data"),
+        &binary,
+        CpuMode::User,
+        &forge::hits_and_misses(&binary, &[sum]),
+    )
+    .unwrap();
+    assert_eq!(
+        touched(&shop.objects("report --sort type", "row"), "data_type samples"),
+        ["Node 8", "y::Node 4"]
+    );
+    assert_eq!(shop.objects(&format!("annotate --hits {sum}"), "instruction").len(), 3);
+    let text = shop.ptdec("types -C x::Node --suggest").exits(0).stdout;
+    assert!(
+        text.contains("union { int i; float f; }")
+            && text.contains("} __attribute__((aligned(128)));"),
+        "{text}"
+    );
+}

@@ -272,6 +272,11 @@ impl Heat {
             coverage.problems.extend(problems(image, reasons));
             coverage.was_cut_short |= resolver.was_cut_short(image);
         }
+        // Every program has a little start-up code without types, and no remedy for that.
+        let little = coverage.attributed / 20;
+        coverage.problems.retain(|(problem, count)| {
+            *count > little || !matches!(problem, Problem::PartialDebugInfo { .. })
+        });
         coverage.problems.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         let is_kept = |(place, record): &(usize, RecordHeat)| {
             if selection.names.is_empty() { record.is_ranked } else { named.contains(place) }

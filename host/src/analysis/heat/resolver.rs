@@ -12,7 +12,7 @@ use super::tally::{Hit, Source, global, placement};
 use crate::analysis::profile::{self, Key};
 use crate::image::{Image, Problem, decode};
 use crate::sample::{Memo, Sample};
-use crate::types::{Attribution, Attributor, MemberName, Reason, Types};
+use crate::types::{Attribution, Attributor, MemberName, Path, Reason, Types};
 
 type IfAny<'a> = Option<Attributor<'a>>;
 
@@ -29,6 +29,8 @@ self_cell::self_cell!(
 pub struct Resolver {
     analysed: BTreeMap<u64, Analysed>,
     listings: FxHashMap<(u64, u64), Listing>,
+    /// The full name of the first record to use each short name. Later ones keep their namespaces.
+    owners: FxHashMap<String, String>,
     /// The members of samples, as places in `names`.
     samples: Memo<SampleKey, usize>,
     names: Vec<Result<MemberName, Reason>>,
@@ -190,10 +192,21 @@ impl Resolver {
         attribution: &Attribution,
     ) -> Vec<MemberName> {
         let Attribution::Members(paths) = attribution else { return Vec::new() };
-        let names = self.with_types(image, |types| {
-            paths.iter().filter_map(|path| types.member_name(path)).collect()
-        });
-        let mut names: Vec<_> = names.unwrap_or_default();
+        let mut owners = std::mem::take(&mut self.owners);
+        let mut name = |types: &Types<'_>, path: &Path| {
+            let mut name = types.member_name(path)?;
+            if let Some(full) = types.path(path[types.owner(path)].record)
+                && owners.entry(name.record.clone()).or_insert_with(|| full.to_owned()).as_str()
+                    != full
+            {
+                name.record = full.to_owned();
+            }
+            Some(name)
+        };
+        let names = self
+            .with_types(image, |types| paths.iter().filter_map(|path| name(types, path)).collect());
+        self.owners = owners;
+        let mut names: Vec<MemberName> = names.unwrap_or_default();
         names.dedup();
         names
     }

@@ -87,7 +87,7 @@ pub fn suggest(record: &RecordHeat) -> Option<Suggestion> {
         pieces.iter().enumerate().map(|(index, piece)| (index, piece.offset, false)).collect();
     let (better, size) = Packer::pack(&pieces, &groups);
     let before = score(&pieces, &groups, &present, record.layout.size);
-    let after = score(&pieces, &groups, &better, size);
+    let after = score(&pieces, &groups, &better, size.next_multiple_of(record.layout.alignment));
     let rank = |score: &Score| (score.shared_lines, score.lines_per_function, score.hot_lines);
     let (places, after) =
         if rank(&after) < rank(&before) { (better, after) } else { (present, before) };

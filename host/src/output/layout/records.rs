@@ -87,7 +87,7 @@ fn record_objects(record: &RecordHeat, source: Option<Source>) -> impl Iterator<
             "offset": member.offset, "size": member.size, "cache_line": member.bytes().start / CACHE_LINE,
             "bit_offset": member.bits.as_ref().map(|bits| bits.start - member.offset * 8),
             "bit_size": member.bits.as_ref().map(|bits| bits.end - bits.start),
-            "hole": member.hole().0,
+            "hole": member.hole().0, "struct_path": layout.path,
         });
         with_counts(object, record.members[row], source)
     });

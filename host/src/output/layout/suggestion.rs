@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::declaration::{Declaration, declarator};
 use crate::analysis::heat::{RecordHeat, Score, Suggestion};
+use crate::types::Member;
 
 pub fn object(record: &RecordHeat, Suggestion { order, before, after }: &Suggestion) -> Value {
     let name = |row: usize| record.layout.members[row].full_name();
@@ -26,6 +27,20 @@ fn score(label: &str, score: &Score) -> String {
     format!(
         "/* {label} cache lines touched: {hot_lines} ({lines_per_function:.2} by each function), falsely shared: {shared_lines}, size: {size} */"
     )
+}
+
+/// The declaration of the first of `rows`. A nameless type is written out, so that it can be pasted.
+fn spelt_out(rows: &[Member]) -> String {
+    let (member, depth) = (&rows[0], rows[0].route.len());
+    let inside = (1..rows.len()).take_while(|&at| rows[at].route.len() > depth);
+    let own = inside.filter(|&at| rows[at].route.len() == depth + 1);
+    let body: String = own.map(|at| spelt_out(&rows[at..]) + "; ").collect();
+    let body = body.split_whitespace().collect::<Vec<_>>().join(" ");
+    if body.is_empty() {
+        declarator(member)
+    } else {
+        declarator(member).replacen("{...}", &format!("{{ {body} }}"), 1)
+    }
 }
 
 pub fn text(
@@ -49,14 +64,31 @@ pub fn text(
     for placed in order {
         let member = &record.layout.members[placed.row];
         let alignment = if placed.starts_line { " __attribute__((aligned(64)))" } else { "" };
-        let place = format!("/* {:5} {:5} */", placed.offset, member.size);
+        let place = match &member.bits {
+            Some(bits) => format!(
+                "/* {:5}:{:2} {:2} */",
+                placed.offset,
+                bits.start - member.offset * 8,
+                member.size
+            ),
+            None => format!("/* {:5} {:5} */", placed.offset, member.size),
+        };
         declaration.boundary(&mut line, placed.offset, 1)?;
         declaration.line(
             1,
-            &format!("{}{alignment};", declarator(member)),
+            &format!("{}{alignment};", spelt_out(&record.layout.members[placed.row..])),
             &place,
             Some(record.members[placed.row]),
         )?;
     }
-    writeln!(present.out, "}};\n{}\n{}\n", score("before:", before), score("after: ", after))
+    let natural = record.layout.own_members().map(|member| member.alignment).max().unwrap_or(1);
+    let stated = Some(record.layout.alignment).filter(|&stated| stated > natural);
+    let alignment =
+        stated.map_or(String::new(), |bytes| format!(" __attribute__((aligned({bytes})))"));
+    writeln!(
+        present.out,
+        "}}{alignment};\n{}\n{}\n",
+        score("before:", before),
+        score("after: ", after)
+    )
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use ptdec::analysis::heat::{Annotation, Hits, PercentType};
-use ptdec::image::{Catalog, Elf, RecordedSystem};
+use ptdec::image::{Catalog, Elf, RecordedSystem, demangle};
 use ptdec::output::layout::{self as output, AnnotationStyle};
 
 use super::{Samples, did_you_mean, print, report_problems};
@@ -49,7 +49,8 @@ impl Annotate {
         let mut annotation = Annotation::new(&hits, search);
         (annotation.only_hits, annotation.percent_type) = (self.hits, self.percent_type);
         report_problems(&annotation.problems, &catalog, context);
-        match (self.function.as_ref().or(self.symbol.as_ref()), &self.elf) {
+        let wanted = self.function.as_deref().or(self.symbol.as_deref()).map(demangle);
+        match (wanted.as_deref(), &self.elf) {
             (Some(wanted), Some(path)) => {
                 Elf::open(path)?;
                 let image = catalog.user(&path.canonicalize()?.to_string_lossy(), None);
