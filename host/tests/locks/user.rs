@@ -185,3 +185,11 @@ fn the_commands_exit_code_is_passed_on() {
         lock("contention --user -- sh -c", ["exit 7"]).exits(7);
     }
 }
+
+#[test]
+fn the_commands_output_stays_out_of_json() {
+    if can_record("--user") {
+        let ran = lock("contention --user --format json -- echo", ["spoken"]).exits(0);
+        assert!(ran.stderr.contains("spoken") && !ran.stdout.contains("spoken"), "{}", ran.stdout);
+    }
+}

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use ptdec::output::Format;
 use ptdec::perfdata::write::Destination;
 use ptdec::record::locks::{Sources, record};
 use ptdec::record::{Options, Scope, Setup};
@@ -117,6 +118,7 @@ impl Live {
             inherit: self.tid.is_empty(),
             timeout: self.timeout.map(Duration::from_millis),
             command: self.command,
+            stdout_to_stderr: context.format != Format::Text,
             ..Setup::default()
         };
         let [data_ring, _] = self.mmap_pages.unwrap_or_default();
