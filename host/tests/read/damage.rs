@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use ptdec_core::perf::ByteOrder;
 
-use crate::build::{Recording, lines, on_file, process};
+use crate::build::{Recording, lines, on_file, process, walk};
 use crate::common::{Ran, ptdec, run, shared};
 
 const HEADER: usize = 248;
@@ -38,6 +38,36 @@ fn a_killed_writers_file_is_read_to_its_end() {
     let ran = on_file(&bytes, "script -F ip -i").exits(3);
     assert_eq!(lines(&ran).len(), 100);
     assert!(ran.stderr.contains("never finished"));
+}
+
+#[test]
+fn records_past_too_small_a_data_size_are_read() {
+    let mut files = vec![samples(100).file()];
+    files.extend(walk().map(|folder| std::fs::read(folder.join("pt-cpu.data")).unwrap()));
+    for whole in files {
+        let wanted = on_file(&whole, "report --stats -i").exits(0).stdout;
+        for size in [8u64, 1600, 1601] {
+            let mut bytes = whole.clone();
+            bytes[48..56].copy_from_slice(&size.to_le_bytes());
+            let ran = on_file(&bytes, "report --stats -i").exits(3);
+            assert_eq!(ran.stdout, wanted);
+            assert!(ran.stderr.contains(&format!("gives {size} bytes")), "{}", ran.stderr);
+            assert!(!ran.stderr.contains("lost"), "{}", ran.stderr);
+        }
+    }
+}
+
+#[test]
+fn wrong_sizes_in_the_list_of_events_are_damage() {
+    let Some(folder) = walk() else { return };
+    let whole = std::fs::read(folder.join("pt-cpu.data")).unwrap();
+    let wanted = on_file(&whole, "evlist -i").exits(0).stdout;
+    // The size of an entry, then of the list.
+    for (at, value) in [(16, 255), (32, whole[32] + 1)] {
+        let mut bytes = whole.clone();
+        bytes[at] = value;
+        assert_eq!(on_file(&bytes, "evlist -i").exits(3).stdout, wanted);
+    }
 }
 
 #[test]

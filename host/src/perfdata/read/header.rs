@@ -1,8 +1,9 @@
 //! The start of a recording: its form, byte order, events and features.
 
 use anyhow::{Context, Result, bail, ensure};
-use ptdec_core::perf::{Attr, ByteOrder, Fields};
+use ptdec_core::perf::{Attr, ByteOrder, Fields, Record};
 
+use super::split::payload_size;
 use super::{Bytes, Event, Events, Feature, Features, Part, checksum, pipe};
 use crate::diagnostics::Diagnostics;
 
@@ -128,9 +129,16 @@ impl Draft<'_> {
             )
         };
         let table = self.file.section(offset, size).with_context(|| unusable("is cut off"))?;
+        let entry_size = self.true_entry_size(&table, entry_size);
         let is_sane =
             entry_size >= 64 + 16 && entry_size <= size && size / entry_size <= MOST_EVENTS;
         ensure!(is_sane, unusable(&format!("claims {size} bytes in entries of {entry_size}")));
+        if !size.is_multiple_of(entry_size) {
+            self.damage(format!(
+                "the list of events at offset {offset:#x} has {size} bytes, in entries of \
+                 {entry_size}\n  events may be missing, with their samples; copy the file again"
+            ));
+        }
         // Lists of ids never overlap, so together they fit in the file.
         let mut room = self.file.len() as u64;
         let order = self.features.order;
@@ -151,17 +159,61 @@ impl Draft<'_> {
         Ok(())
     }
 
+    /// An attr gives its own size, which is believed where only that divides the table.
+    fn true_entry_size(&self, table: &[u8], claimed: u64) -> u64 {
+        let [_, attr_size] = Fields::new(table, self.features.order).read().unwrap_or([0u32; 2]);
+        let (own, size) = (u64::from(attr_size) + 16, table.len() as u64);
+        if size.is_multiple_of(claimed) || attr_size == 0 || !size.is_multiple_of(own) {
+            return claimed;
+        }
+        self.damage(format!(
+            "the header gives each event {claimed} bytes, but they take {own}\n  all of them are used"
+        ));
+        own
+    }
+
+    /// The size of the records at `offset`. It is more than the header claims if they go on where
+    /// the table of features, or the end of the file, should be.
+    fn true_data_size(&self, offset: u64, claimed: u64) -> u64 {
+        let (order, end) = (self.features.order, offset.saturating_add(claimed));
+        let Some(after) = self.file.get(end as usize..).filter(|after| !after.is_empty()) else {
+            return claimed;
+        };
+        let is_section = |[at, size]: [u64; 2]| at > end && self.file.section(at, size).is_some();
+        if Fields::new(after, order).read().is_some_and(is_section) {
+            return claimed;
+        }
+        let records = &self.file[offset as usize..];
+        let next = |&at: &u64| {
+            let record = Record::parse(records.get(at as usize..)?, order).ok()?;
+            record.kind().name()?;
+            let next = (at + record.as_bytes().len() as u64).checked_add(payload_size(&record))?;
+            (next <= records.len() as u64).then_some(next)
+        };
+        let found = std::iter::successors(Some(0), next).last().unwrap_or(0);
+        if found > claimed {
+            self.damage(format!(
+                "the header gives {claimed} bytes of records, but {found} follow\n  all of them are used"
+            ));
+        }
+        found.max(claimed)
+    }
+
     /// Finds the records, and reads the features that follow them.
     fn read_data(&mut self, layout: [u64; 7], bitmap: [u64; 4]) -> Bytes {
         let [_, attrs_offset, attrs_size, offset, size, ..] = layout;
         let file = self.file;
         let from = |offset: u64| file.get(offset as usize..).unwrap_or(&file[file.len()..]);
         let (rest, has_features) = (from(offset), bitmap != [0; 4]);
+        let header = Fields::new(file, self.features.order);
+        let is_unfinished =
+            size == 0 || (!has_features && checksum::check_seal(header, offset, &[]).is_some());
+        let size = if is_unfinished { size } else { self.true_data_size(offset, size) };
         let after = if has_features { from(offset.saturating_add(size)) } else { &[] };
         let seal = checksum::check_seal(Fields::new(file, self.features.order), offset, after);
         self.is_sealed = seal.is_some();
         let mut records = file.part(rest);
-        if size == 0 || (self.is_sealed && !has_features) {
+        if is_unfinished {
             self.damage(format!(
                 "the recorder never finished it\n  all whole records are used; \
                  to repair it for perf, run: ptdec inject -i {} -o repaired.data",
