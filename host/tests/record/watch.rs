@@ -161,6 +161,10 @@ fn rust_paths_resolve() {
     assert_rows(&shop.watch(&format!("{name} -- ./rust")), &rows);
     let atomic = ("CALLS", "modify", "known::main", "calls", 1);
     assert_rows(&shop.watch("CALLS -- ./rust"), &[atomic]);
+    shop.run("record -e rw:CALLS ./rust").exits(0);
+    let rows = shop.run("report --format json --sort srcline,srcfile").exits(0).objects("row");
+    assert_eq!(rows[0]["srcline"], format!("known.rs:{}", line("known.rs", "calls")));
+    assert_eq!(rows[0]["srcfile"], "known.rs");
 }
 
 #[test]

@@ -14,8 +14,15 @@ use crate::sample::{AddressMemo, BranchFlags, Frame, Memo, Sample, Sink, TraceTe
 pub struct Attribution {
     /// The instruction that caused it, if that is not the sampled one.
     pub ip: Option<u64>,
-    /// The values of the keys `access`, `type` and `member`.
+    /// The values of the keys `access`, `type` and `member`, and of any that the address
+    /// would otherwise give.
     pub texts: Vec<(Key, String)>,
+}
+
+impl Attribution {
+    fn cell(&self, key: Key) -> Option<Cell> {
+        self.texts.iter().find(|text| text.0 == key).map(|text| Cell::Text(text.1.clone()))
+    }
 }
 
 /// Looks at each sample before it is counted.
@@ -267,7 +274,9 @@ impl Dictionary {
                         .map(|dso| if dso.is_kernel() { CpuMode::Kernel } else { CpuMode::User });
                     Draft::Ready(Cell::of(aspect, end, mode.unwrap_or_default()))
                 }
-                (Some((aspect, _)), _) => Draft::Ready(Cell::of(aspect, &own, sample.mode())),
+                (Some((aspect, _)), _) => Draft::Ready(
+                    attribution.cell(key).unwrap_or_else(|| Cell::of(aspect, &own, sample.mode())),
+                ),
                 (None, _) => {
                     other_cell(key, options, sample, branch.unwrap_or_default(), attribution)
                 }
@@ -305,11 +314,7 @@ fn other_cell(
         Key::InTx => Some(Cell::Flag(branch.in_transaction())),
         Key::Abort => Some(Cell::Flag(branch.aborted())),
         Key::Cycles => (branch.cycles() > 0).then_some(Cell::Number(branch.cycles().into())),
-        _ => attribution
-            .texts
-            .iter()
-            .find(|text| text.0 == key)
-            .map(|text| Cell::Text(text.1.clone())),
+        _ => attribution.cell(key),
     };
     Draft::Ready(cell.unwrap_or(Cell::Unknown))
 }
