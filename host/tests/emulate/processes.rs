@@ -3,16 +3,11 @@
 use crate::common::run;
 use crate::support::{BTS, PT, Stage, figure};
 
-const BOTH: bool = true;
-const PT_ONLY: bool = false;
-
 /// Records a scene, whose whole trace must decode and hold so many calls to `mark`.
-fn play(with_bts: bool, scene: &str, marks: usize) -> Option<Stage> {
+fn play(scene: &str, marks: usize) -> Option<Stage> {
     let stage = Stage::with_life()?;
-    if with_bts {
-        stage.record(&format!("{BTS} -- ./life {scene}"));
-        assert_eq!(stage.calls("mark", &stage.ours()), marks, "with BTS");
-    }
+    stage.record(&format!("{BTS} -- ./life {scene}"));
+    assert_eq!(stage.calls("mark", &stage.ours()), marks, "with BTS");
     let ran = stage.record(&format!("{PT} -- ./life {scene}"));
     let trace = stage.agreed();
     assert_eq!((stage.calls("mark", &trace), trace.len()), (marks, figure(&ran, "instructions")));
@@ -21,22 +16,22 @@ fn play(with_bts: bool, scene: &str, marks: usize) -> Option<Stage> {
 
 #[test]
 fn threads_take_turns() {
-    play(BOTH, "threads", 1000);
+    play("threads", 1000);
 }
 
 #[test]
 fn signals_reach_their_handlers() {
-    play(BOTH, "handlers", 9);
+    play("handlers", 9);
 }
 
 #[test]
 fn forks_stops_and_execs_are_followed() {
-    play(BOTH, "children", 121);
+    play("children", 121);
 }
 
 #[test]
 fn libraries_and_the_vdso_are_decoded() {
-    let Some(stage) = play(PT_ONLY, "libraries", 23) else { return };
+    let Some(stage) = play("libraries", 23) else { return };
     let files = stage.ptdec("script --itrace=b -F ip,dso").exits(0).stdout;
     assert!(["first.so", "second.so", "[vdso]"].iter().all(|name| files.contains(name)));
 }
