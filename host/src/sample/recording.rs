@@ -196,6 +196,9 @@ impl Recording {
             () if is_filtered && (has_samples || is_decoded) => {
                 "no sample passes the filters\n  run it without them to see the names, times and processors that there are".to_owned()
             }
+            () if is_decoded && totals.trace.errors > 0 => {
+                format!("the trace in {name} gave no sample, and could not be decoded in {} places\n  the messages above say what is missing or damaged", totals.trace.errors)
+            }
             () if is_decoded && totals.aux_bytes > 0 => {
                 format!("the trace in {name} gave no sample of the kinds asked for\n  for every instruction, use --itrace=i1i; for every branch, --itrace=b")
             }

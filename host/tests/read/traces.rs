@@ -122,6 +122,34 @@ fn missing_code_is_named_with_its_cost_and_the_remedy() {
     {
         assert!(ran.stderr.contains(words), "{words}: {}", ran.stderr);
     }
+    assert!(!ran.stderr.contains("--itrace"), "{}", ran.stderr);
+    let summary =
+        &run(ptdec().args(["decode", "--format=json"]).arg(folder.join("pt-thread.data")))
+            .objects("summary")[0];
+    let [skipped, all] = ["skipped_bytes", "bytes"].map(|field| summary[field].as_u64().unwrap());
+    assert!((all * 9 / 10..=all).contains(&skipped), "{summary}");
+}
+
+#[test]
+fn missing_code_is_named_for_bts_too() {
+    let Some(folder) = walk() else { return };
+    for arguments in ["report -i", "script --itrace=b -i"] {
+        let ran = run(ptdec().args(arguments.split(' ')).arg(folder.join("bts.data"))).exits(0);
+        for words in ["code of /opt/sample/walk", "branches have only their addresses", "--symfs"] {
+            assert!(ran.stderr.contains(words), "{words}: {}", ran.stderr);
+        }
+        assert!(!on_walk(&folder, arguments, "bts.data").stderr.contains("needs the code"));
+    }
+}
+
+#[test]
+fn the_lists_accept_a_number_of_threads() {
+    let Some(folder) = walk() else { return };
+    for command in ["evlist", "buildid-list"] {
+        let [plain, with_jobs] = ["-i", "-j 2 -i"]
+            .map(|flags| on_walk(&folder, &format!("{command} {flags}"), "pt-cpu.data").stdout);
+        assert_eq!(plain, with_jobs);
+    }
 }
 
 /// A per-thread recording of the code in `path`, mapped at 0x400000, with no trace yet.

@@ -57,7 +57,8 @@ pub enum Rare<'a> {
     Switch(Context<'a>),
     Event(Event),
     Error(Error),
-    Skipped(u64),
+    /// An offset, and a count of bytes.
+    Skipped(u64, u64),
     Lost(u64),
 }
 
@@ -252,8 +253,8 @@ impl FlowSink for Itemizer<'_> {
         }
     }
 
-    fn skipped(&mut self, _: u64, bytes: u64) {
-        self.rare(Rare::Skipped(bytes));
+    fn skipped(&mut self, offset: u64, bytes: u64) {
+        self.rare(Rare::Skipped(offset, bytes));
     }
 
     #[inline(always)]

@@ -1,10 +1,12 @@
 //! What could not be decoded: why, how much that cost, and what to do about it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use ptdec_core::{Cause, Error};
+use ptdec_pt::{Packet, PacketDecoder, PacketSink};
 
-use super::{Context, Ring};
+use super::{Context, Kind, Ring, Settings};
 use crate::diagnostics::Diagnostics;
 use crate::trace::raw::Totals;
 
@@ -32,7 +34,11 @@ struct Tally {
 }
 
 #[derive(Default)]
-pub struct Losses(BTreeMap<Reason, Tally>);
+pub struct Losses {
+    gaps: BTreeMap<Reason, Tally>,
+    /// BTS branches from missing code, by shared object: its path, the remedy and their number.
+    unread: BTreeMap<u32, (String, String, u64)>,
+}
 
 /// perf's number and words for a gap.
 pub fn perf_error(reason: &Reason, error: Option<Error>) -> (u32, &'static str) {
@@ -44,6 +50,45 @@ pub fn perf_error(reason: &Reason, error: Option<Error>) -> (u32, &'static str) 
         Some(Cause::EndlessLoop) => (10, "Never-ending loop"),
         Some(_) => (3, "Bad packet"),
     }
+}
+
+/// Counts the packets that move the flow, up to the first that follows an address.
+struct Steps(u32);
+
+impl PacketSink for Steps {
+    fn packet(&mut self, _: u64, _: u8, packet: Packet) {
+        self.0 += match packet {
+            Packet::Tip(_) | Packet::TipPge(_) | Packet::Fup(_) => 1,
+            Packet::ShortTnt(_) | Packet::LongTnt(_) => 2,
+            _ => 0,
+        };
+    }
+
+    fn error(&mut self, _: &Error) {
+        self.0 += 2;
+    }
+
+    fn wants_pause(&self) -> bool {
+        self.0 > 1
+    }
+}
+
+/// Whether `range`, from where the decoder started again to its next error, holds only the address
+/// to start at. The decoder does not call those bytes skipped, but they gave no flow.
+pub fn is_false_start(ring: &Ring, range: Range<u64>, settings: &Settings) -> bool {
+    if settings.kind != Kind::Pt || range.is_empty() {
+        return false;
+    }
+    let place = ring.stretches.partition_point(|stretch| stretch.range().end <= range.start);
+    let mut config = settings.config;
+    config.no_sync = true;
+    let (mut decoder, mut steps) = (PacketDecoder::new(config), Steps(0));
+    ring.stretches.get(place).is_some_and(|stretch| {
+        stretch.slices(range).all(|(_, bytes)| {
+            decoder.feed(bytes, &mut steps);
+            !steps.wants_pause()
+        })
+    })
 }
 
 impl Reason {
@@ -75,22 +120,42 @@ impl Reason {
 impl Losses {
     pub fn add(&mut self, reason: &Reason, ring: &Ring, offset: u64, ip: Option<u64>) {
         let first = || Tally { file_offset: ring.file_offset(offset), ip, ..Tally::default() };
-        self.0.entry(reason.clone()).or_insert_with(first).count += 1;
+        self.gaps.entry(reason.clone()).or_insert_with(first).count += 1;
     }
 
     pub fn add_bytes(&mut self, reason: Option<&Reason>, bytes: u64) {
-        self.0.entry(reason.cloned().unwrap_or(Reason::NoSync)).or_default().bytes += bytes;
+        self.gaps.entry(reason.cloned().unwrap_or(Reason::NoSync)).or_default().bytes += bytes;
+    }
+
+    /// Counts a BTS branch of unknown kind, if that is because its user code is missing.
+    #[cold]
+    pub fn add_unread(&mut self, context: &Context<'_>, from: u64) {
+        let location = context.scope.locate_any(from);
+        if let Some(dso) = location.dso.filter(|dso| !dso.is_kernel() && location.code().is_empty())
+        {
+            let first = || (dso.path.clone(), dso.image().code_problem().to_string(), 0);
+            self.unread.entry(dso.index).or_insert_with(first).2 += 1;
+        }
     }
 
     pub fn totals(&self) -> Totals {
-        let overflows = self.0.get(&Reason::Overflow).map_or(0, |tally| tally.count);
-        let (gaps, skipped_bytes) =
-            self.0.values().fold((0, 0), |sum, tally| (sum.0 + tally.count, sum.1 + tally.bytes));
+        let overflows = self.gaps.get(&Reason::Overflow).map_or(0, |tally| tally.count);
+        let (gaps, skipped_bytes) = self
+            .gaps
+            .values()
+            .fold((0, 0), |sum, tally| (sum.0 + tally.count, sum.1 + tally.bytes));
         Totals { errors: gaps - overflows, overflows, skipped_bytes, ..Totals::default() }
     }
 
     pub fn report(&self, name: &str, size: u64, diagnostics: &Diagnostics) {
-        for (reason, Tally { count, bytes, file_offset, ip }) in &self.0 {
+        for (path, remedy, count) in self.unread.values() {
+            if !self.gaps.contains_key(&Reason::NoCode(path.clone(), remedy.clone())) {
+                diagnostics.gap(format!(
+                    "{name}: the trace needs the code of {path}: {count} branches have only their addresses\n  {remedy}"
+                ));
+            }
+        }
+        for (reason, Tally { count, bytes, file_offset, ip }) in &self.gaps {
             let place = ip.map_or(String::new(), |ip| format!(", address {ip:#x}"));
             let times = if *count == 1 {
                 "once, at".to_owned()

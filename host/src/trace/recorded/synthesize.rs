@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::events::Made;
 use super::items::{Item, Part, Rare};
-use super::losses::{Losses, Reason, perf_error};
+use super::losses::{Losses, Reason, is_false_start, perf_error};
 use super::stacks::{Stack, is_kernel};
 use super::{Context, Period, Plan, Ring};
 use crate::sample::{BranchFlags as Flags, Detail, Flow, Sample, Sink, TraceError, Traced};
@@ -26,6 +26,8 @@ pub struct Position<'a> {
     ratio: u8,
     /// Why the last gap came, until the next PSB.
     gap: Option<Reason>,
+    /// The offset at which decoding last started again, after missing code.
+    resumed: Option<u64>,
     items: IntoIter<Item<'a>>,
     blocks: IntoIter<Block>,
     records: IntoIter<Branch>,
@@ -42,6 +44,7 @@ impl<'a> Position<'a> {
             times: 1,
             ratio: 0,
             gap: None,
+            resumed: None,
             items,
             blocks,
             records,
@@ -88,7 +91,7 @@ impl<'a> Synthesizer<'a> {
     /// What ran during a gap is not known, so neither is the stack after it.
     pub fn restart(&mut self, position: &mut Position<'a>) {
         self.stacks[position.stack] = Stack::default();
-        position.gap = None;
+        (position.gap, position.resumed) = (None, None);
     }
 
     /// Plays the ring's items up to the next time, which it returns.
@@ -98,12 +101,13 @@ impl<'a> Synthesizer<'a> {
         while let Some(item) = at.items.next() {
             match item {
                 Item::Time(tsc) => return Ok(Some(tsc)),
-                Item::Branch { from, to, flags, length, bits } => self.branch(
-                    at,
-                    (from, to, length),
-                    Traced { flags, bits, ..Traced::default() },
-                    sink,
-                )?,
+                Item::Branch { from, to, flags, length, bits } => {
+                    if flags.is_empty() {
+                        self.losses.add_unread(&at.context, from);
+                    }
+                    let traced = Traced { flags, bits, ..Traced::default() };
+                    self.branch(at, (from, to, length), traced, sink)?;
+                }
                 Item::Instructions { addresses, count, flags, bits } => self.instructions(
                     at,
                     (addresses, count),
@@ -276,12 +280,19 @@ impl<'a> Synthesizer<'a> {
             }
             Rare::Error(error) => {
                 let reason = Reason::of(&error, &at.context, at.gap.as_ref());
+                if let (Reason::NoCode(..), Some(resumed)) = (&reason, at.resumed) {
+                    let (range, settings) = (resumed..error.offset, &self.plan.settings);
+                    if is_false_start(at.ring, range, settings) {
+                        self.losses.add_bytes(Some(&reason), error.offset - resumed);
+                    }
+                }
                 self.gap(at, reason, (error.offset, error.ip), Some(error), sink)
             }
             Rare::Lost(offset) => {
                 self.gap(at, Reason::Lost, (offset.saturating_sub(1), None), None, sink)
             }
-            Rare::Skipped(bytes) => {
+            Rare::Skipped(offset, bytes) => {
+                at.resumed = at.resumed.map(|_| offset + bytes);
                 self.losses.add_bytes(at.gap.as_ref(), bytes);
                 Ok(())
             }
@@ -301,6 +312,7 @@ impl<'a> Synthesizer<'a> {
         let is_hidden =
             (code == 7 && itrace.hides_overflows) || (code == 8 && itrace.hides_lost_data);
         self.restart(at);
+        at.resumed = matches!(reason, Reason::NoCode(..)).then_some(offset);
         at.gap = Some(reason);
         let (time, cpu, task) = (at.context.scope.time, at.ring.cpu, self.fields.task);
         let error = TraceError { code, message, time, cpu, task, ip: ip.unwrap_or(0), cause };

@@ -5,12 +5,14 @@ use ptdec::analysis::profile::{BuildIds, build_ids};
 use ptdec::output::recording::{self as output, Text};
 use ptdec::sample::{Input, Recording};
 
-use crate::Context;
+use crate::{Context, Jobs};
 
 #[derive(clap::Args)]
 pub struct BuildidList {
     #[command(flatten)]
     input: Input,
+    #[command(flatten)]
+    _jobs: Jobs,
     /// Only the binaries that samples fell in
     #[arg(short = 'H', long)]
     with_hits: bool,

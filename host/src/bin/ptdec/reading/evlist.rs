@@ -5,12 +5,14 @@ use ptdec::output::recording::{self as output, EventStyle, Text};
 use ptdec::sample::{Input, Recording};
 use ptdec::trace::recorded::{Itrace, ItraceFlags, Kind};
 
-use crate::Context;
+use crate::{Context, Jobs};
 
 #[derive(clap::Args)]
 pub struct Evlist {
     #[command(flatten)]
     input: Input,
+    #[command(flatten)]
+    _jobs: Jobs,
     #[command(flatten)]
     style: EventStyle,
     #[command(flatten)]
