@@ -26,10 +26,13 @@ pub fn is_wide_text(start: &[u8]) -> bool {
 
 /// Whether the text that `start` begins is mostly hex digits.
 pub fn is_hex(start: &[u8]) -> bool {
-    let digits = start.iter().filter(|byte| byte.is_ascii_hexdigit()).count();
-    let others =
-        start.iter().filter(|byte| byte.is_ascii_alphabetic() && !byte.is_ascii_hexdigit());
-    is_text(start) && digits > others.count()
+    if !is_text(start) {
+        return false;
+    }
+    let text = String::from_utf8_lossy(start);
+    let lines = text.lines().map(str::trim).filter(|line| !is_wrapping(line));
+    let letters = lines.flat_map(str::bytes).filter(u8::is_ascii_alphanumeric);
+    letters.map(|one| if one.is_ascii_hexdigit() { 1 } else { -1 }).sum::<i64>() > 0
 }
 
 /// The bytes that hex text spells.
