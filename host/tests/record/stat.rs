@@ -86,7 +86,10 @@ fn repeats_give_a_mean_and_intervals_add_up() {
         &shop.run("stat -r 3 -x, -e w:counter ./known").exits(0).stdout,
         &["130,,w:counter,0.00%,"],
     );
-    let intervals = shop.counts("-I 5 -e w:counter ./known hot 40000");
+    let ran = shop.run("stat --format json -I 5 -e w:counter ./known hot 40000").exits(0);
+    // An interval in which the program did not run has no count.
+    let intervals: Vec<_> =
+        ran.objects("count").iter().filter_map(|it| it["value"].as_u64()).collect();
     assert!(intervals.len() > 1);
     assert_eq!(intervals.iter().sum::<u64>(), 40_000);
 }

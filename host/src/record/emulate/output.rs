@@ -115,7 +115,10 @@ impl Output {
             self.told.insert(task.pid, self.told.get(&parent.pid).cloned().unwrap_or_default());
         }
         self.put(parent, Body::Fork(self.family(task, parent)), Misc::empty())?;
-        self.stream(task).0.maps_changed();
+        // The parent needs a new stamp too: by its last MTC, it would seem to go on before the fork.
+        for each in [task, parent] {
+            self.stream(each).0.maps_changed();
+        }
         Ok(())
     }
 

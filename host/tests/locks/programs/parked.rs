@@ -13,6 +13,8 @@ static INDEX: RwLock<u64> = RwLock::new(0);
 fn holder(is_rwlock: bool) {
     let _held = if is_rwlock { Ok(INDEX.write()) } else { Err(COUNT.lock()) };
     rounds::work();
+    // parking_lot yields before it sleeps. On a busy machine that takes long, and no event shows it.
+    std::thread::sleep(Duration::from_millis(600));
 }
 
 #[inline(never)]
