@@ -1,4 +1,4 @@
-//! The interactive report: a pile of [`Screen`]s, of which the top one is shown.
+//! The interactive report: a pile of screens, of which the top one is shown.
 
 mod draw;
 mod keys;
