@@ -1,6 +1,5 @@
 //! The subcommands for debuggers and shells.
 
-mod flags;
 mod manuals;
 mod replay;
 

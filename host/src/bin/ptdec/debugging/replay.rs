@@ -9,7 +9,7 @@ use ptdec::debugger::{self, Link};
 use ptdec::diagnostics::{self, Usage};
 use ptdec::trace::Trace;
 
-use super::flags::TraceFlags;
+use crate::tracing::flags::TraceFlags;
 use crate::{Context, Jobs};
 
 #[derive(clap::Args)]

@@ -5,15 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use ptdec::analysis::flow::{Calls, Edges, Summarizer, Summary};
-use ptdec::image::Search;
 use ptdec::output::Format;
 use ptdec::output::trace::{
     self, BlockPrinter, BranchPrinter, CallPrinter, InstructionPrinter, IpPrinter,
 };
-use ptdec::sample::{Input, Recording};
-use ptdec::trace::raw::{DumpFlags, FlowFlags, Images, Opened, Shard, Source, View};
+use ptdec::trace::raw::{Shard, View};
 use ptdec::trace::{Trace, Work};
 
+use super::flags::TraceFlags;
 use crate::{Context, Jobs};
 
 #[derive(clap::Args)]
@@ -29,13 +28,7 @@ pub struct Decode {
     #[command(flatten)]
     jobs: Jobs,
     #[command(flatten)]
-    search: Search,
-    #[command(flatten)]
-    images: Images,
-    #[command(flatten)]
-    dump: DumpFlags,
-    #[command(flatten)]
-    flow: FlowFlags,
+    trace: TraceFlags,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -59,35 +52,14 @@ pub enum Show {
 
 impl Decode {
     pub fn run(self, context: &Context) -> Result<()> {
-        let trace = self.open(context)?;
-        if self.dump.has_unknown_cpu() && (self.show, context.format) == (Show::Insns, Format::Json)
+        let trace = self.trace.open(&self.file, context)?;
+        if self.trace.dump.has_unknown_cpu()
+            && (self.show, context.format) == (Show::Insns, Format::Json)
         {
             stdout().write_all(&trace::unknown_cpu())?;
         }
         let work = Work { jobs: self.jobs.count(), shard: self.shard.unwrap_or(Shard::ALL) };
         Showing { trace, work, context }.show(self.show)
-    }
-
-    fn open(&self, context: &Context) -> Result<Trace> {
-        let diagnostics = &context.diagnostics;
-        let source = match Source::open(&self.file, self.dump.range, diagnostics)? {
-            Opened::Raw(source) => source,
-            Opened::Recording(path, copy) => {
-                let name = self.file.display().to_string();
-                self.dump.refuse_for_recording(&name)?;
-                self.flow.refuse_for_recording(&name)?;
-                self.images.refuse_for_recording(&name)?;
-                let input = Input { search: self.search.clone(), ..Input::at(path) };
-                return Ok(Trace::Recorded(Box::new(Recording::open(&input, diagnostics)?), copy));
-            }
-        };
-        let images = self.images.load(diagnostics)?;
-        if let Some(layout) = self.dump.bts {
-            return Ok(Trace::Bts { source, images, layout });
-        }
-        let mut config = self.dump.config(diagnostics);
-        self.flow.apply(&mut config)?;
-        Ok(Trace::Pt { source, images, config })
     }
 }
 

@@ -3,6 +3,7 @@
 mod decode;
 mod demo;
 mod dump;
+pub mod flags;
 
 use crate::{Context, Outcome};
 
