@@ -1,5 +1,7 @@
 //! Instructions that ran one after another.
 
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
 use crate::Branch;
 use crate::span::Span;
 use crate::x86::{Class, Mode};
@@ -8,12 +10,23 @@ use crate::x86::{Class, Mode};
 ///
 /// A longer stretch of straight-line code comes as several blocks, and so does one that an event
 /// or a PSB falls into.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Its layout and its zerocopy traits serve the decoders, and are not promised.
+// Laid out as the C interface's block, so that C is lent the memo's own copies.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
 pub struct Block {
-    span: Span,
-    exit: Exit,
-    next: Option<u64>,
-    speculative: bool,
+    first: u64,
+    lengths: u64,
+    next: u64,
+    size: u8,
+    last_offset: u8,
+    count: u8,
+    class: u8,
+    bits: u8,
+    exit: u8,
+    is_speculative: u8,
+    has_next: u8,
 }
 
 /// How execution left a [`Block`].
@@ -32,82 +45,118 @@ pub enum Exit {
 
 impl Block {
     #[doc(hidden)]
-    #[inline]
-    pub const fn new(span: Span, exit: Exit, next: Option<u64>, speculative: bool) -> Self {
-        Self { span, exit, next, speculative }
+    #[inline(always)]
+    pub fn new(span: &Span, exit: Exit, next: Option<u64>, is_speculative: bool) -> Self {
+        // In one word, so that one store writes them.
+        let small_fields = span.outline()
+            | (exit as u64) << 40
+            | u64::from(is_speculative) << 48
+            | u64::from(next.is_some()) << 56;
+        zerocopy::transmute!([
+            span.start(),
+            span.lengths(),
+            next.unwrap_or(0),
+            small_fields.to_le()
+        ])
     }
 
+    /// Four bits an instruction, the first one lowest.
     #[doc(hidden)]
     #[inline]
-    pub const fn span(&self) -> &Span {
-        &self.span
+    pub const fn lengths(&self) -> u64 {
+        self.lengths
     }
 
     /// The address of the first instruction.
     #[inline]
     pub const fn first(&self) -> u64 {
-        self.span.start()
+        self.first
     }
 
     /// The address of the last instruction.
     #[inline]
     pub const fn last(&self) -> u64 {
-        self.span.last()
+        self.first.wrapping_add(self.last_offset as u64)
     }
 
     /// The address just past the last instruction.
     #[inline]
     pub const fn end(&self) -> u64 {
-        self.span.end()
+        self.first.wrapping_add(self.size as u64)
     }
 
     /// The number of instructions.
     #[inline]
     pub const fn count(&self) -> u32 {
-        self.span.count() as u32
+        self.count as u32
     }
 
     /// The address of each instruction.
     #[inline]
     pub const fn addresses(&self) -> Addresses {
-        self.span.addresses()
+        Addresses { next: self.first, lengths: self.lengths }
     }
 
     /// What the last instruction is.
     #[inline]
     pub fn class(&self) -> Class {
-        self.span.class()
+        Class::from_code(self.class)
     }
 
     /// The width of the code.
     #[inline]
     pub const fn mode(&self) -> Mode {
-        self.span.mode()
+        match self.bits {
+            16 => Mode::Bits16,
+            32 => Mode::Bits32,
+            _ => Mode::Bits64,
+        }
     }
 
     /// How execution left the block.
     #[inline]
     pub const fn exit(&self) -> Exit {
-        self.exit
+        match self.exit {
+            0 => Exit::Through,
+            1 => Exit::Taken,
+            2 => Exit::Left,
+            _ => Exit::Unknown,
+        }
     }
 
     /// Where execution went. Always known after [`Exit::Through`] and [`Exit::Taken`].
     #[inline]
     pub const fn next(&self) -> Option<u64> {
-        self.next
+        if self.has_next == 0 { None } else { Some(self.next) }
     }
 
     /// Whether the block ran inside a transaction, which may yet be undone.
     #[inline]
     pub const fn is_speculative(&self) -> bool {
-        self.speculative
+        self.is_speculative != 0
     }
 
     /// The branch that ends the block, if it was taken and tracing stayed on.
     #[inline]
     pub fn branch(&self) -> Option<Branch> {
-        let to = self.next.filter(|_| self.exit == Exit::Taken)?;
-        Some(Branch { kind: self.class().branch_kind(), ..Branch::new(self.last(), to) })
+        let taken =
+            Branch { kind: self.class().branch_kind(), ..Branch::new(self.last(), self.next) };
+        (self.exit == Exit::Taken as u8).then_some(taken)
+    }
+}
+
+impl core::fmt::Debug for Block {
+    fn fmt(&self, out: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        out.debug_struct("Block")
+            .field("first", &self.first)
+            .field("last", &self.last())
+            .field("count", &self.count)
+            .field("class", &self.class())
+            .field("mode", &self.mode())
+            .field("exit", &self.exit())
+            .field("next", &self.next())
+            .field("is_speculative", &self.is_speculative())
+            .finish()
     }
 }
 

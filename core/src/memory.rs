@@ -15,7 +15,8 @@ pub trait Memory {
     /// Copies the bytes at `address` into `buffer` and returns how many there were.
     ///
     /// A short count is fine at the end of a page or section: the decoder asks again for the
-    /// rest. Zero means that nothing is known at `address`.
+    /// rest. Zero means that nothing is known at `address`. The decoder reads ahead and keeps all
+    /// that it is given, so stop where other code overlays this.
     fn read(&mut self, space: Space, address: u64, buffer: &mut [u8]) -> usize;
 
     /// Names the code that `space` holds now: the same number must always mean the same bytes.
@@ -73,7 +74,32 @@ impl Memory for Region<'_> {
 
 impl Memory for [Region<'_>] {
     fn read(&mut self, space: Space, address: u64, buffer: &mut [u8]) -> usize {
-        let mut counts = self.iter_mut().map(|region| region.read(space, address, buffer));
-        counts.find(|&count| count > 0).unwrap_or(0)
+        let mut room = buffer.len();
+        for region in self {
+            let count = region.read(space, address, buffer.get_mut(..room).unwrap_or_default());
+            if count > 0 {
+                return count;
+            } else if region.address > address && !region.bytes.is_empty() {
+                let before = usize::try_from(region.address.wrapping_sub(address));
+                room = room.min(before.unwrap_or(usize::MAX));
+            }
+        }
+        0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_stops_at_a_region_that_overlays_it() {
+        let mut regions =
+            [Region::new(13, &[]), Region::new(14, &[1, 1]), Region::new(10, &[2; 9])];
+        for (address, want) in [(10, &[2; 4][..]), (14, &[1; 2]), (16, &[2; 3]), (19, &[])] {
+            let mut buffer = [0; 20];
+            let count = regions[..].read(Space::default(), address, &mut buffer);
+            assert_eq!(&buffer[..count], want);
+        }
     }
 }

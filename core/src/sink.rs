@@ -8,6 +8,27 @@ pub trait FlowSink {
     /// These instructions ran.
     fn block(&mut self, block: &Block);
 
+    /// These blocks ran, one after another. A decoder with a memo delivers most blocks this way.
+    #[inline(always)]
+    fn blocks(&mut self, blocks: &[Block]) {
+        blocks.iter().for_each(|block| self.block(block));
+    }
+
+    /// Whether the sink has counted so many instructions, and needs no blocks for them.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn passes_over(&mut self, instructions: u64) -> bool {
+        false
+    }
+
+    /// The `blocks` of a tight loop ran `rounds` times. Returns how many of those rounds the sink has
+    /// taken here; it gets the others one by one.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn takes_rounds(&mut self, blocks: &[Block], rounds: usize) -> usize {
+        0
+    }
+
     /// This happened after the last block.
     fn event(&mut self, event: &Event) {}
 
@@ -21,15 +42,16 @@ pub trait FlowSink {
     /// The estimate of the time stamp counter has changed. It can step back a little.
     fn time(&mut self, tsc: u64) {}
 
-    /// Return true to make the decoder return early. It asks at least once a packet, and always
-    /// before it reads the code at an address where tracing has just turned on.
+    /// Return true to make the decoder return early. It asks after each packet that gave the sink
+    /// anything, and always before it reads the code at an address where tracing has just turned on.
     fn wants_pause(&self) -> bool {
         false
     }
 
     /// Return false, always, if only the number of times that each block ran matters. The decoder
     /// may then hold blocks back and deliver them through [`repeated`](Self::repeated), which is
-    /// several times faster. Events and errors still come in order.
+    /// several times faster. Events and errors still come in order. The blocks wait in the
+    /// decoder's memo, which must be flushed before it serves another sink.
     fn needs_order(&self) -> bool {
         true
     }

@@ -112,7 +112,7 @@ fn samples_read_back_in_every_layout_and_never_when_cut() {
     (full.ip, full.time, full.id, full.cpu, full.code_page_size) = (11, 12, 13, 14, 15);
     (full.call_chain, full.branches) = (words[..].into(), branches[..].into());
     (full.raw, full.user_stack, full.aux) = (b"raw.", b"stack", b"aux data");
-    full.user_registers = Registers { abi: 2, mask: 0b1101, values: words[..].into() };
+    full.user_registers = Registers::new(2, 0b1101, words[..].into());
     for round in 0..2000 {
         let mut attr = Attr::new(0, 0);
         attr.sample_type =

@@ -14,6 +14,28 @@ use zerocopy::{FromBytes, IntoBytes};
 const LONGEST_LINE: u64 = 1 << 20;
 
 /// Turns branches into blocks, given the code.
+///
+/// ```
+/// use ptdec_bts::Walker;
+/// use ptdec_core::{Block, Branch, BranchKind, Error, FlowSink, Region, x86::Mode};
+///
+/// struct Addresses(Vec<u64>);
+/// impl FlowSink for Addresses {
+///     fn block(&mut self, block: &Block) {
+///         self.0.extend(block.addresses());
+///     }
+///     fn error(&mut self, error: &Error) {
+///         panic!("{error}");
+///     }
+/// }
+///
+/// // nop; jz back to the nop
+/// let mut code = Region::new(0x1000, &[0x90, 0x74, 0xfd]);
+/// let (mut walker, mut sink) = (Walker::new(Mode::Bits64, &mut []), Addresses(Vec::new()));
+/// walker.follow(0, &Branch::new(0, 0x1000), &mut code, &mut sink);
+/// let kind = walker.follow(24, &Branch::new(0x1001, 0x1000), &mut code, &mut sink);
+/// assert_eq!((kind, sink.0), (Some(BranchKind::Conditional), vec![0x1000, 0x1001]));
+/// ```
 pub struct Walker<'a> {
     view: View,
     fetcher: Fetcher,
@@ -34,7 +56,7 @@ impl<'a> Walker<'a> {
         let (cache, _) =
             <[Span]>::mut_from_prefix_with_elems(storage.as_mut_bytes(), count).unwrap_or_default();
         cache.fill(Span::default());
-        Self { view: View { mode, ..View::default() }, fetcher: Fetcher::new(), cache, ip: None }
+        Self { view: View::new(mode), fetcher: Fetcher::new(), cache, ip: None }
     }
 
     /// Forgets the last branch, because records are missing after it.
@@ -51,7 +73,7 @@ impl<'a> Walker<'a> {
         memory: &mut dyn Memory,
         sink: &mut impl FlowSink,
     ) -> Option<BranchKind> {
-        self.view.version = memory.version(self.view.space);
+        self.view.update(memory);
         let last_target = core::mem::replace(&mut self.ip, Some(branch.to).filter(|&to| to != 0));
         let event = |kind, ip| Event::new(kind, offset, ip, None);
         let mut start = branch.from;
@@ -90,7 +112,7 @@ impl<'a> Walker<'a> {
                 Some(_) if branch.to == 0 => (Exit::Left, None),
                 Some(_) => (Exit::Taken, Some(branch.to)),
             };
-            sink.block(&Block::new(span, exit, next, false));
+            sink.block(&Block::new(&span, exit, next, false));
         }
         let is_async = source.is_ok() && made_it.is_none();
         if branch.to == 0 {
@@ -124,7 +146,7 @@ impl<'a> Walker<'a> {
         sink: &mut impl FlowSink,
     ) {
         if let Some(span) = self.deliver_line_but_last(start, end, memory, sink) {
-            sink.block(&Block::new(span, Exit::Through, Some(end), false));
+            sink.block(&Block::new(&span, Exit::Through, Some(end), false));
         }
     }
 
@@ -138,12 +160,13 @@ impl<'a> Walker<'a> {
     ) -> Option<Span> {
         let mut ip = start;
         while ip != end {
-            let span = self.span(ip, memory).ok()?;
+            let mut span = self.span(ip, memory).ok()?;
             if u64::from(span.size()) >= end.wrapping_sub(ip) {
-                return Some(span.position(end).map_or(span, |count| span.prefix(count)));
+                span.truncate(span.position(end).unwrap_or(u8::MAX));
+                return Some(span);
             }
             ip = span.end();
-            sink.block(&Block::new(span, Exit::Through, Some(ip), false));
+            sink.block(&Block::new(&span, Exit::Through, Some(ip), false));
         }
         None
     }
@@ -154,7 +177,8 @@ impl<'a> Walker<'a> {
         match self.cache.get_mut(index) {
             Some(span) if span.is(ip, &self.view) && span.count() > 0 => Ok(*span),
             slot => {
-                let span = self.fetcher.span(memory, &self.view, ip)?;
+                let mut span = Span::default();
+                self.fetcher.read(memory, &self.view, ip, &mut span)?;
                 slot.into_iter().for_each(|slot| *slot = span);
                 Ok(span)
             }

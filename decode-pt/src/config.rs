@@ -23,7 +23,7 @@ pub struct Config {
     pub tick_events: bool,
     /// Report changes of the interrupt flag. Only Event Trace records them.
     pub iflags_events: bool,
-    /// Use no vector instructions to search for a PSB. Results are the same.
+    /// Use no vector instructions that must be chosen at run time. Results are the same.
     pub plain_kernels: bool,
 }
 
@@ -43,21 +43,40 @@ impl Default for Config {
     }
 }
 
-impl Config {
-    pub(crate) fn has_filters(&self) -> bool {
+/// The part of a [`Config`] that following the flow needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Settings {
+    pub errata: Errata,
+    filters: [Option<Filter>; 4],
+    pub resync: bool,
+    pub tick_events: bool,
+    pub iflags_events: bool,
+}
+
+impl Settings {
+    #[inline(always)]
+    pub fn new(
+        &Config { errata, filters, resync, tick_events, iflags_events, .. }: &Config,
+    ) -> Self {
+        Self { errata, filters, resync, tick_events, iflags_events }
+    }
+
+    pub fn has_filters(&self) -> bool {
         self.filters.iter().any(Option::is_some)
     }
 
     /// Whether the filters turn tracing off at `ip`.
-    pub(crate) fn filters_out(&self, ip: u64) -> bool {
+    #[inline(never)]
+    pub fn filters_out(&self, ip: u64) -> bool {
         let of_kind = |stops| self.filters.iter().flatten().filter(move |one| one.stops == stops);
-        let holds = |filter: &Filter| (filter.first..=filter.last).contains(&ip);
+        let holds = |&Filter { first, last, .. }: &Filter| (first..=last).contains(&ip);
         of_kind(true).any(holds) || (of_kind(false).next().is_some() && !of_kind(false).any(holds))
     }
 }
 
 /// One of the processor's address ranges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C, packed)]
 pub struct Filter {
     first: u64,
     last: u64,

@@ -78,7 +78,7 @@ impl<W: FnMut(&[u8])> Encoder<W> {
             last_ip: 0,
             bits: Tnt::EMPTY,
             deferred: [None; MOST_DEFERRED],
-            returns: ReturnStack::new(),
+            returns: ReturnStack::EMPTY,
             mode: Mode::Bits64,
             has_new_mode: true,
             now: 0,

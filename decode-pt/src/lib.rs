@@ -54,6 +54,7 @@ mod flow;
 mod index;
 mod kernel;
 mod memo;
+mod packed;
 mod packet;
 mod time;
 

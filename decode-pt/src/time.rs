@@ -4,6 +4,9 @@
 //! core cycles, whose length must be learnt as the trace goes: from a CBR, or from how many of
 //! them fit between two MTCs or two TSCs.
 
+use core::num::NonZeroU64;
+
+use crate::packed::Packed;
 use crate::{ClockConfig, Config, Erratum, Packet};
 
 /// Ticks a cycle are kept with this many bits of fraction.
@@ -41,8 +44,8 @@ enum Crystal {
 /// The length of a core cycle, and the intervals that will measure it next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Calibration {
-    ticks_per_cycle: Option<u64>,
-    tsc: Option<u64>,
+    ticks_per_cycle: Option<NonZeroU64>,
+    tsc: Packed,
     cycles_since_tsc: u64,
     crystal: Option<u32>,
     cycles_since_mtc: u64,
@@ -70,7 +73,7 @@ impl Clock {
     /// The low 56 bits of the time stamp counter, once a TSC packet has come.
     #[inline]
     pub fn tsc(&self) -> Option<u64> {
-        self.has_tsc.then_some(self.now)
+        self.has_tsc.then_some(self.now & u64::MAX >> 8)
     }
 
     /// As [`tsc`](Self::tsc), but counting from 0 until a TSC packet comes.
@@ -80,7 +83,7 @@ impl Clock {
 
     /// The length of a core cycle, in 256ths of a tick, once it is known.
     pub fn cycle_length(&self) -> Option<u64> {
-        self.calibration.ticks_per_cycle
+        self.calibration.ticks_per_cycle.map(NonZeroU64::get)
     }
 
     /// Takes the next packet, of any kind.
@@ -129,10 +132,12 @@ impl Clock {
     fn set(&mut self, tsc: u64) {
         // A TSC outside PSB+ follows a sleep, in which no cycles were counted.
         let calibration = &mut self.calibration;
-        if let (true, Some(last), None) = (self.in_status, calibration.tsc, calibration.crystal) {
+        if let (true, Some(last), None) =
+            (self.in_status, calibration.tsc.get(), calibration.crystal)
+        {
             calibration.measure(tsc.saturating_sub(last), calibration.cycles_since_tsc);
         }
-        (calibration.tsc, calibration.cycles_since_tsc) = (Some(tsc), 0);
+        (calibration.tsc, calibration.cycles_since_tsc) = (Packed::some(tsc), 0);
         (self.now, self.base, self.since_base, self.has_tsc) = (tsc, tsc, 0, true);
         self.crystal = Crystal::AwaitsTma;
     }
@@ -191,7 +196,7 @@ impl Clock {
     fn lost_a_cyc(&self, elapsed: u32, cycles: u64) -> bool {
         /// Just under the 4096 cycles after which the counter wraps and sends the CYC.
         const SLACK: u64 = 3840;
-        let Some(ticks_per_cycle) = self.calibration.ticks_per_cycle else { return false };
+        let Some(ticks_per_cycle) = self.cycle_length() else { return false };
         let frequency = self.config.mtc_frequency & 15;
         let most_ticks = ticks_per_cycle.wrapping_mul(cycles.wrapping_add(SLACK)) >> FRACTION;
         elapsed >> frequency > 1 || (frequency < 10 && most_ticks < self.crystal_to_ticks(elapsed))
@@ -202,7 +207,7 @@ impl Clock {
         let calibration = &mut self.calibration;
         calibration.cycles_since_tsc = calibration.cycles_since_tsc.wrapping_add(cycles);
         calibration.cycles_since_mtc = calibration.cycles_since_mtc.wrapping_add(cycles);
-        let Some(ticks_per_cycle) = calibration.ticks_per_cycle else {
+        let Some(ticks_per_cycle) = self.cycle_length() else {
             self.skipped_cyc = true;
             return;
         };
@@ -230,7 +235,7 @@ impl Clock {
 impl Calibration {
     #[inline]
     fn measure(&mut self, ticks: u64, cycles: u64) {
-        let measured = (ticks << FRACTION).checked_div(cycles).filter(|&length| length != 0);
+        let measured = (ticks << FRACTION).checked_div(cycles).and_then(NonZeroU64::new);
         self.ticks_per_cycle = measured.or(self.ticks_per_cycle);
     }
 }

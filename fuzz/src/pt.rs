@@ -1,7 +1,5 @@
 //! Intel PT: packets, flow, and the agreement of every fast path with its plain twin.
 
-use std::collections::BTreeMap;
-
 use ptdec_core::{Block, Error, Event, FlowSink, Region};
 use ptdec_pt::{Clock, Config, Errata, Erratum, Filter, FlowDecoder, Memo, Packet, PacketDecoder};
 
@@ -57,17 +55,16 @@ fn check_encoding(packet: Packet) {
     assert_eq!(again, Some(Ok((0, packet))));
 }
 
-/// How often each block ran.
-#[derive(Default)]
-struct Counts {
-    is_ordered: bool,
+/// Checks each block, and counts the items.
+struct Checker {
     items: u64,
-    blocks: BTreeMap<(u64, u32, u8, Option<u64>), u64>,
 }
 
-impl FlowSink for Counts {
+impl FlowSink for Checker {
     fn block(&mut self, block: &Block) {
-        self.repeated(block, 1);
+        assert_eq!(block.addresses().count(), block.count() as usize);
+        assert_eq!(block.addresses().last(), Some(block.last()));
+        self.items += 1;
     }
 
     fn event(&mut self, _: &Event) {
@@ -79,44 +76,37 @@ impl FlowSink for Counts {
     }
 
     fn wants_pause(&self) -> bool {
-        self.is_ordered && self.items > MOST_ITEMS
-    }
-
-    fn needs_order(&self) -> bool {
-        self.is_ordered
-    }
-
-    fn repeated(&mut self, block: &Block, times: u64) {
-        assert_eq!(block.addresses().count(), block.count() as usize);
-        assert_eq!(block.addresses().last(), Some(block.last()));
-        let key = (block.first(), block.count(), block.exit() as u8, block.next());
-        *self.blocks.entry(key).or_default() += times;
-        self.items += times;
+        self.items > MOST_ITEMS
     }
 }
 
-/// `None` if there are too many items.
-fn count(input: &[u8], is_ordered: bool) -> Option<Counts> {
-    let (settings, code, trace) = split(input)?;
+/// Another page table sees the code a byte further on.
+fn programs(code: &[u8]) -> support::TwoPrograms<'_> {
+    support::TwoPrograms([CODE_ADDRESS, CODE_ADDRESS - 1].map(|address| Region::new(address, code)))
+}
+
+/// False if there are too many items.
+fn decodes_whole(config: Config, code: &[u8], trace: &[u8]) -> bool {
     let mut storage = [0; 2048];
-    let (mut code, mut memo) = (Region::new(CODE_ADDRESS, code), Memo::new(&mut storage));
-    let mut decoder = FlowDecoder::new(config(settings));
-    let mut counts = Counts { is_ordered, ..Counts::default() };
-    let is_whole = decoder.feed(trace, &mut code, &mut memo, &mut counts) == trace.len()
-        && decoder.finish(&mut code, &mut memo, &mut counts);
-    is_whole.then_some(counts)
+    let (mut code, mut memo) = (programs(code), Memo::new(&mut storage));
+    let (mut decoder, mut checker) = (FlowDecoder::new(config), Checker { items: 0 });
+    decoder.feed(trace, &mut code, &mut memo, &mut checker) == trace.len()
+        && decoder.finish(&mut code, &mut memo, &mut checker)
 }
 
 /// The input holds settings, code and a trace. Decoding it ends, and gives well-formed blocks.
 pub fn flow(input: &[u8]) {
-    count(input, true);
+    if let Some((settings, code, trace)) = split(input) {
+        decodes_whole(config(settings), code, trace);
+    }
 }
 
-/// As [`flow`]. Chunks, pauses, the memo's size, the iterator and counting change no result.
+/// As [`flow`]. Chunks, pauses, the memo's size, the iterator and the sink's form change no result.
 pub fn twins(input: &[u8]) {
-    let (Some(ordered), Some((settings, code, trace))) = (count(input, true), split(input)) else {
-        return;
-    };
-    support::flow_every_way(config(settings), trace, &mut Region::new(CODE_ADDRESS, code));
-    assert_eq!(count(input, false).map(|counts| counts.blocks), Some(ordered.blocks));
+    let Some((settings, code, trace)) = split(input) else { return };
+    let config = config(settings);
+    if decodes_whole(config, code, trace) {
+        support::flow_every_way(config, trace, &mut programs(code));
+        support::check_forms(config, trace, &mut programs(code), 2048);
+    }
 }

@@ -129,7 +129,8 @@ wire_structs! {
         pub aux_watermark: u32,
         /// The most frames in a call chain.
         pub sample_max_stack: u16,
-        /// Zero.
+        /// Zero, until the kernel gives it a name.
+        #[doc(hidden)]
         pub reserved: u16,
         /// Bytes of AUX data in a sample.
         pub aux_sample_size: u32,

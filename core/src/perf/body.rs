@@ -83,7 +83,7 @@ pub enum Body<'a> {
     HeaderFeature(u64, &'a [u8]),
     /// The end of one pass over the rings, and what ptdec's writer adds to it.
     FinishedRound(&'a [u8]),
-    /// Four words for each [`IdIndexEntry`](super::IdIndexEntry).
+    /// Four words for each event id: the id, its ring, and its processor and thread or -1.
     IdIndex(Words<'a>),
     /// The kind of AUX data (1 PT, 2 BTS) and its settings.
     AuxtraceInfo(u32, Words<'a>),
@@ -93,7 +93,7 @@ pub enum Body<'a> {
     TimeConv(TimeConv),
     /// A piece of a zstd stream. It is written as COMPRESSED, and read from COMPRESSED2 too.
     Compressed(&'a [u8]),
-    /// Any other type, with all that follows its header.
+    /// Any other type, with all that follows its header. A later version may give it a variant.
     Other(Type, &'a [u8]),
 }
 

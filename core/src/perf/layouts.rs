@@ -120,6 +120,7 @@ wire_structs! {
     }
 
     /// An entry of ID_INDEX.
+    #[doc(hidden)]
     pub struct IdIndexEntry {
         /// The event's id.
         pub id: u64,

@@ -7,6 +7,7 @@ use super::{RecordType, SampleFormat as Format, Task, Words};
 
 /// Saved registers, numbered as in the architecture's `perf_regs.h`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Registers<'a> {
     /// 1 for a 32-bit task, 2 for a 64-bit one, 0 if there are no registers.
     pub abi: u64,
@@ -17,6 +18,11 @@ pub struct Registers<'a> {
 }
 
 impl<'a> Registers<'a> {
+    /// Registers to encode. `values` has one for each bit of `mask`.
+    pub fn new(abi: u64, mask: u64, values: Words<'a>) -> Self {
+        Self { abi, mask, values }
+    }
+
     fn read(fields: &mut Fields<'a>, mask: u64) -> Option<Self> {
         let abi = fields.read()?;
         let mask = if abi == 0 { 0 } else { mask };
@@ -103,6 +109,7 @@ impl<'a> Sample<'a> {
     }
 
     /// The same into a default sample, which saves moving it.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn fill(&mut self, record: &Record<'a>, attr: &Attr) -> Result<(), Error> {
         self.misc = record.header().misc;

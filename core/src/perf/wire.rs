@@ -16,12 +16,14 @@ impl ByteOrder {
     pub const NATIVE: Self = if cfg!(target_endian = "big") { Self::Big } else { Self::Little };
 
     /// Turns a value in this order into a native one, or the reverse.
+    #[doc(hidden)]
     #[inline]
     pub fn convert<T: Wire>(self, value: T) -> T {
         if self == Self::NATIVE { value } else { value.swapped() }
     }
 
     /// Appends `value` in this order.
+    #[doc(hidden)]
     pub fn write<T: Wire>(self, value: T, out: &mut impl Output) {
         out.put(self.convert(value).as_bytes());
     }
@@ -39,7 +41,9 @@ impl Default for ByteOrder {
     }
 }
 
-/// A value with a fixed layout and no padding.
+/// A value with a fixed layout and no padding. It is hidden, with all that takes it, so that
+/// zerocopy's version is no part of the promised interface.
+#[doc(hidden)]
 pub trait Wire: FromBytes + IntoBytes + Immutable + Copy {
     /// The value with each of its fields in the other byte order.
     fn swapped(self) -> Self;
@@ -164,6 +168,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The next integer or fixed layout.
+    #[doc(hidden)]
     #[inline]
     pub fn read<T: Wire>(&mut self) -> Option<T> {
         let (value, rest) = T::read_from_prefix(self.bytes).ok()?;

@@ -51,7 +51,7 @@ static OPCODES: [Entry; 512] = {
     table
 };
 
-/// The operand length for each ModRM byte, unless a SIB byte without a base follows.
+/// The operand length for each ModRM byte. It is 2 before a SIB byte without a base, which adds 4.
 #[allow(clippy::indexing_slicing, reason = "evaluated while compiling")]
 static OPERANDS: [u8; 256] = {
     let mut table = [0; 256];
@@ -63,19 +63,59 @@ static OPERANDS: [u8; 256] = {
     table
 };
 
-/// An instruction that the tables cover.
-pub(crate) struct Measured {
-    pub length: usize,
-    pub class: Class,
-    /// Whether a direct branch has a displacement of one byte.
-    is_short: bool,
-    after_opcode: u32,
+/// The length, and whether a ModRM byte follows, of each one-byte opcode that is no branch. The
+/// length is 0 for any other byte.
+#[allow(clippy::indexing_slicing, reason = "evaluated while compiling")]
+static ORDINARY: [[u8; 2]; 256] = {
+    let mut table = [[0; 2]; 256];
+    let mut index = 0;
+    while index < 256 {
+        if let Entry { length, modrm_mask, class: Class::Other, .. } = OPCODES[index] {
+            table[index] = [length, modrm_mask];
+        }
+        index += 1;
+    }
+    table
+};
+
+/// Whether these are a ModRM byte and a SIB byte without a base, which adds four bytes.
+#[inline(always)]
+fn has_no_base(from_modrm: u32) -> bool {
+    from_modrm & 0x07c7 == 0x0504
 }
 
-/// The next instruction waits for the length, so the way to it is kept short.
 #[inline(always)]
-pub(crate) fn measure(window: &[u8; WINDOW]) -> Option<Measured> {
+fn operand_length(modrm: u8) -> u8 {
+    OPERANDS.get(usize::from(modrm)).copied().unwrap_or(0)
+}
+
+/// The length of the commonest instructions: those with a one-byte opcode that do not branch.
+///
+/// The next instruction waits for it, so what is rare is refused rather than added.
+#[inline(always)]
+pub(crate) fn ordinary_length(window: &[u8; WINDOW]) -> Option<usize> {
+    const REX_W_MOV_IMMEDIATE: u32 = 0xb848;
+    let bytes = u32::from_le_bytes(*window.first_chunk()?);
+    let has_rex = bytes & 0xf0 == 0x40;
+    let from_opcode = select_unpredictable(has_rex, bytes >> 8, bytes);
+    let [opcode, modrm, ..] = from_opcode.to_le_bytes();
+    let &[fixed, modrm_mask] = ORDINARY.get(usize::from(opcode))?;
+    if fixed == 0 || has_no_base(from_opcode >> 8) || bytes & 0xf8f8 == REX_W_MOV_IMMEDIATE {
+        return None;
+    }
+    let operand = usize::from(operand_length(modrm)) & usize::from(modrm_mask);
+    Some(usize::from(has_rex) + usize::from(fixed) + operand)
+}
+
+#[inline(always)]
+pub(super) fn decode(window: &[u8; WINDOW]) -> Option<Instruction> {
     let bytes = u64::from_le_bytes(*window.first_chunk()?);
+    // Most spans end in one of these.
+    if bytes & 0xf0 == 0x70 {
+        return Some(Instruction::new(2, Class::Conditional, ((bytes >> 8) as i8).into()));
+    } else if bytes & 0xf0ff == 0x800f {
+        return Some(Instruction::new(6, Class::Conditional, (bytes >> 16) as i32));
+    }
     let has_rex = bytes & 0xf0 == 0x40;
     let is_wide = bytes & 0xf8 == 0x48;
     let bytes = select_unpredictable(has_rex, bytes >> 8, bytes);
@@ -84,32 +124,15 @@ pub(crate) fn measure(window: &[u8; WINDOW]) -> Option<Measured> {
     let after_opcode = select_unpredictable(is_escaped, bytes >> 16, bytes >> 8) as u32;
 
     let entry = OPCODES.get(index as usize).filter(|entry| entry.length != 0)?;
-    let has_no_base = after_opcode & 0x07c7 == 0x0504;
-    let operand = OPERANDS.get(usize::from(after_opcode as u8))?;
-    let operand = usize::from(*operand) + 4 * usize::from(has_no_base);
-    let widening = select_unpredictable(is_wide, usize::from(entry.widening), 0);
-    let fixed = usize::from(entry.length) + usize::from(has_rex) + widening;
-    let length = fixed + (operand & usize::from(entry.modrm_mask));
-    Some(Measured { length, class: entry.class, is_short: entry.length == 2, after_opcode })
-}
-
-impl Measured {
-    #[inline(always)]
-    pub fn instruction(&self) -> Instruction {
-        let stored = select_unpredictable(
-            self.is_short,
-            (self.after_opcode as i8).into(),
-            self.after_opcode as i32,
-        );
-        Instruction::new(
-            self.length as u8,
-            self.class,
-            select_unpredictable(self.class.is_direct(), stored, 0),
-        )
-    }
-}
-
-#[inline(always)]
-pub(super) fn decode(window: &[u8; WINDOW]) -> Option<Instruction> {
-    measure(window).map(|measured| measured.instruction())
+    let operand = operand_length(after_opcode as u8) | u8::from(has_no_base(after_opcode)) << 2;
+    let widening = select_unpredictable(is_wide, entry.widening, 0);
+    let fixed = entry.length.wrapping_add(has_rex.into()).wrapping_add(widening);
+    let stored =
+        select_unpredictable(entry.length == 2, (after_opcode as i8).into(), after_opcode as i32);
+    let displacement = select_unpredictable(entry.class.is_direct(), stored, 0);
+    Some(Instruction::new(
+        fixed.wrapping_add(operand & entry.modrm_mask),
+        entry.class,
+        displacement,
+    ))
 }

@@ -1,20 +1,16 @@
 //! Decodes any instruction, one part after another. This defines the answer.
 
 use super::opcodes::{self, Immediate, Shape};
-use super::{Class, Instruction, Mode, WINDOW};
+use super::{Class, Instruction, Mode};
 use crate::Cause;
 
-const LONGEST: usize = 15;
+pub(crate) const LONGEST: usize = 15;
 
 #[inline(never)]
-pub(crate) fn decode(
-    window: &[u8; WINDOW],
-    available: usize,
-    mode: Mode,
-) -> Result<Instruction, Cause> {
-    let mut parser = Parser { window, at: 0, mode, prefixes: Prefixes::default() };
+pub(crate) fn decode(bytes: &[u8], mode: Mode) -> Result<Instruction, Cause> {
+    let mut parser = Parser { bytes, at: 0, mode, prefixes: Prefixes::default() };
     let instruction = parser.instruction();
-    if parser.at.min(LONGEST) > available {
+    if parser.at.min(LONGEST) > bytes.len() {
         return Err(Cause::NoMemory);
     }
     instruction.filter(|_| parser.at <= LONGEST).ok_or(Cause::BadInstruction)
@@ -30,7 +26,7 @@ struct Prefixes {
 }
 
 struct Parser<'a> {
-    window: &'a [u8; WINDOW],
+    bytes: &'a [u8],
     /// Just past the last byte that the result depends on.
     at: usize,
     mode: Mode,
@@ -39,7 +35,7 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn peek(&self, ahead: usize) -> u8 {
-        self.window.get(self.at.wrapping_add(ahead)).copied().unwrap_or(0)
+        self.bytes.get(self.at.wrapping_add(ahead)).copied().unwrap_or(0)
     }
 
     fn skip(&mut self, count: u8) {
@@ -118,6 +114,7 @@ impl Parser<'_> {
         }
     }
 
+    #[inline(always)]
     fn primary(&mut self, opcode: u8) -> Option<Shape> {
         let shape = opcodes::primary(opcode, self.reg(), self.is_long());
         if shape.is_none() && opcodes::primary_looks_on(opcode) {
@@ -126,6 +123,7 @@ impl Parser<'_> {
         shape
     }
 
+    #[inline(always)]
     fn secondary(&mut self) -> Option<Shape> {
         let opcode = self.take();
         if let 0x38 | 0x3a = opcode {
@@ -150,6 +148,7 @@ impl Parser<'_> {
         Some(shape)
     }
 
+    #[inline(always)]
     fn extended(&mut self, map: u8, payload_bytes: u8) -> Option<Shape> {
         self.skip(payload_bytes);
         let opcode = self.take();

@@ -10,8 +10,8 @@ mod general;
 mod opcodes;
 
 pub use class::Class;
-pub(crate) use common::measure;
-pub(crate) use general::decode as decode_generally;
+pub(crate) use common::ordinary_length;
+pub(crate) use general::{LONGEST, decode as decode_generally};
 
 use crate::Cause;
 
@@ -73,26 +73,19 @@ impl Instruction {
 /// # Errors
 /// [`Cause::NoMemory`] if `bytes` ends inside it, [`Cause::BadInstruction`] if it is none.
 pub fn decode(bytes: &[u8], mode: Mode) -> Result<Instruction, Cause> {
-    let mut window = [0; WINDOW];
-    window.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
-    decode_window(&window, bytes.len(), mode)
+    match bytes.first_chunk() {
+        Some(window) => decode_window(window, mode),
+        None => general::decode(bytes, mode),
+    }
 }
 
-/// Bytes that decoding may look at: 14 prefixes and the longest encoding after them.
-pub(crate) const WINDOW: usize = 32;
+/// Bytes that hold any instruction whole.
+pub(crate) const WINDOW: usize = 16;
 
-/// Only the first `available` bytes of `window` count; the rest may hold anything.
 #[inline(always)]
-pub(crate) fn decode_window(
-    window: &[u8; WINDOW],
-    available: usize,
-    mode: Mode,
-) -> Result<Instruction, Cause> {
+pub(crate) fn decode_window(window: &[u8; WINDOW], mode: Mode) -> Result<Instruction, Cause> {
     let common = if mode == Mode::Bits64 { common::decode(window) } else { None };
-    match common {
-        Some(instruction) if usize::from(instruction.length) <= available => Ok(instruction),
-        _ => general::decode(window, available, mode),
-    }
+    common.map_or_else(|| general::decode(window, mode), Ok)
 }
 
 #[cfg(test)]
@@ -102,7 +95,7 @@ mod tests {
     #[test]
     fn the_common_path_agrees_with_the_general_one() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut taken = 0;
+        let (mut taken, mut ordinary) = (0, 0);
         for lead in [&[][..], &[0x0f], &[0x48], &[0x41], &[0x4c, 0x0f]] {
             for pair in 0..=u16::MAX {
                 let mut window = [0; WINDOW];
@@ -110,12 +103,17 @@ mod tests {
                 window[..lead.len()].copy_from_slice(lead);
                 window[lead.len()..][..2].copy_from_slice(&pair.to_le_bytes());
                 if let Some(fast) = common::decode(&window) {
-                    let plain = general::decode(&window, WINDOW, Mode::Bits64);
+                    let plain = general::decode(&window, Mode::Bits64);
                     assert_eq!(Ok(fast), plain, "{window:02x?}");
                     taken += 1;
                 }
+                if let Some(length) = ordinary_length(&window) {
+                    let plain = general::decode(&window, Mode::Bits64);
+                    assert_eq!(Ok(Instruction::new(length as u8, Class::Other, 0)), plain);
+                    ordinary += 1;
+                }
             }
         }
-        assert!(taken > 200_000);
+        assert!(taken > 200_000 && ordinary > 100_000);
     }
 }

@@ -1,7 +1,7 @@
 /* ptdec: decoders for Intel Processor Trace and Branch Trace Store.
  * SPDX-License-Identifier: MIT OR Apache-2.0
  *
- * The library allocates nothing and keeps no global state. A decoder lives in storage that the
+ * The library allocates nothing, and decoders share no state. A decoder lives in storage that the
  * caller owns, such as a static array or memory from calloc: it may hold any values, but must be
  * initialised, and must not move. It can be freed at any time between calls. One thread at a time
  * may use a decoder. A callback must return: no longjmp, no exception.
@@ -19,7 +19,7 @@
 // The least storage for a BTS decoder. Any more becomes its memo.
 #define PTDEC_BTS_SIZE 3072
 
-// The least storage for a flow decoder. Any more becomes its memo, which makes it fast.
+// The least storage for a flow decoder. With 13 KB more or above, it has a memo and is fast.
 #define PTDEC_FLOW_SIZE 6144
 
 // Extra storage that suits large programs, for any decoder that has a memo. Results never depend
@@ -265,6 +265,7 @@ typedef struct ptdec_code {
   void *context;
   // Copies up to `size` bytes from `address`, and returns how many: fewer are fine at the end
   // of a section, 0 means that there is no code, and a negative number that reading failed.
+  // The decoder reads ahead and keeps it all, so stop where other code overlays this.
   ptrdiff_t (*read)(void *context,
                     const struct ptdec_space *space,
                     uint64_t address,
@@ -281,7 +282,7 @@ typedef struct ptdec_block {
   uint64_t first;
   // The length of each instruction in four bits, the first one lowest; then zeros.
   uint64_t lengths;
-  // Where execution went. After `PTDEC_EXIT_LEFT` and `PTDEC_EXIT_UNKNOWN`, 0 if not known.
+  // Where execution went, or 0 if that is not known.
   uint64_t next;
   // The bytes of all its instructions.
   uint8_t size;
@@ -297,8 +298,8 @@ typedef struct ptdec_block {
   uint8_t exit;
   // 1 if it ran inside a transaction, which may yet be undone.
   uint8_t is_speculative;
-  // Zero.
-  uint8_t reserved;
+  // 1 if `next` is known, as it always is after `PTDEC_EXIT_THROUGH` and `PTDEC_EXIT_TAKEN`.
+  uint8_t has_next;
 } ptdec_block;
 
 // Something that the trace reports between two instructions.

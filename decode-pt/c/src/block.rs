@@ -53,7 +53,7 @@ pub struct ptdec_block {
     pub first: u64,
     /// The length of each instruction in four bits, the first one lowest; then zeros.
     pub lengths: u64,
-    /// Where execution went. After `PTDEC_EXIT_LEFT` and `PTDEC_EXIT_UNKNOWN`, 0 if not known.
+    /// Where execution went, or 0 if that is not known.
     pub next: u64,
     /// The bytes of all its instructions.
     pub size: u8,
@@ -69,34 +69,9 @@ pub struct ptdec_block {
     pub exit: u8,
     /// 1 if it ran inside a transaction, which may yet be undone.
     pub is_speculative: u8,
-    /// Zero.
-    pub reserved: u8,
+    /// 1 if `next` is known, as it always is after `PTDEC_EXIT_THROUGH` and `PTDEC_EXIT_TAKEN`.
+    pub has_next: u8,
 }
 
-impl From<&Block> for ptdec_block {
-    #[inline(always)]
-    fn from(block: &Block) -> Self {
-        const MODE_BITS: u32 = 0xc0 << 16;
-        // The last eight fields are put together in one word, so that one store writes them.
-        let outline = u32::from_le_bytes(block.span().outline());
-        let word = u64::from(outline & !MODE_BITS)
-            | (16 << (outline >> 22 & 3)) << 32
-            | (block.exit() as u64) << 40
-            | u64::from(block.is_speculative()) << 48;
-        let [size, last_offset, count, last_class, bits, exit, is_speculative, reserved] =
-            word.to_le_bytes();
-        Self {
-            first: block.first(),
-            lengths: block.span().lengths(),
-            next: block.next().unwrap_or(0),
-            size,
-            last_offset,
-            count,
-            last_class,
-            bits,
-            exit,
-            is_speculative,
-            reserved,
-        }
-    }
-}
+const _: () = assert!(size_of::<ptdec_block>() == size_of::<Block>());
+const _: () = assert!(align_of::<ptdec_block>() == align_of::<Block>());

@@ -6,7 +6,7 @@ use ::ptdec_bts::{BranchSink, Decoder, Layout, Walker};
 use ptdec_core::x86::Mode;
 use ptdec_core::{Branch, FlowSink};
 
-use crate::callbacks::{Code, Lent, Sink};
+use crate::callbacks::{Code, Sink};
 use crate::status::*;
 use crate::storage::{self, Stored};
 use crate::{ptdec_code, ptdec_sink};
@@ -38,7 +38,7 @@ pub struct ptdec_bts {
     walker: Walker<'static>,
     code: Option<ptdec_code>,
     branch: ptdec_branch_callback,
-    sink: Sink,
+    sink: ptdec_sink,
     wish: Wish,
 }
 
@@ -47,17 +47,17 @@ impl Stored for ptdec_bts {
     const SIZE: usize = PTDEC_BTS_SIZE;
 }
 
-struct Receiver<'a, 'lent> {
+struct Receiver<'a> {
     walker: &'a mut Walker<'static>,
     code: Option<Code<'a>>,
     branch: ptdec_branch_callback,
-    sink: &'a mut Lent<'lent>,
+    sink: Sink<'a>,
 }
 
-impl BranchSink for Receiver<'_, '_> {
+impl BranchSink for Receiver<'_> {
     fn branch(&mut self, offset: u64, branch: Branch) {
         if let Some(code) = &mut self.code {
-            self.walker.follow(offset, &branch, code, self.sink);
+            self.walker.follow(offset, &branch, code, &mut self.sink);
         }
         let is_predicted = branch.predicted == Some(true);
         let record = ptdec_branch { offset, from: branch.from, to: branch.to, is_predicted };
@@ -95,7 +95,7 @@ pub unsafe extern "C" fn ptdec_bts_init(
                 walker: Walker::new(mode, spare),
                 code: if code.is_null() { None } else { Some(ptdec_code::copied(code)?) },
                 branch,
-                sink: Sink::new(*sink.as_ref().ok_or(PTDEC_ERROR_NULL)?),
+                sink: *sink.as_ref().ok_or(PTDEC_ERROR_NULL)?,
                 wish: Wish::default(),
             })
         })
@@ -113,9 +113,8 @@ pub unsafe extern "C" fn ptdec_bts_feed(
     let feed = |bts: &mut ptdec_bts, chunk: &[u8]| {
         let ptdec_bts { decoder, walker, code, branch, sink, wish } = bts;
         let (code, branch) = (code.map(|callbacks| Code { callbacks, wish }), *branch);
-        let feed =
-            |sink: &mut Lent<'_>| decoder.feed(chunk, &mut Receiver { walker, code, branch, sink });
-        (sink.lend(wish, feed), wish.settle())
+        let sink = Sink { callbacks: *sink, wish };
+        (decoder.feed(chunk, &mut Receiver { walker, code, branch, sink }), wish.settle())
     };
     // SAFETY: the crate's contract.
     unsafe { storage::feed(bts, (bytes, size), taken, feed) }
@@ -126,7 +125,7 @@ pub unsafe extern "C" fn ptdec_bts_feed(
 pub unsafe extern "C" fn ptdec_bts_finish(bts: *mut ptdec_bts) -> ptdec_status {
     let finish = |ptdec_bts { decoder, sink, wish, .. }: &mut ptdec_bts| {
         if let Err(error) = decoder.finish() {
-            sink.lend(wish, |sink| sink.error(&error));
+            Sink { callbacks: *sink, wish }.error(&error);
         }
         Ok(wish.settle().min(PTDEC_OK))
     };

@@ -7,9 +7,6 @@ use ptdec_core::{Block, Error, Event, FlowSink, Memory, Space};
 use crate::storage::Checked;
 use crate::{PTDEC_ERROR_NULL, Wish, ptdec_block, ptdec_error, ptdec_event};
 
-/// Blocks in one callback, at most. A call for each would cost as much as decoding it.
-const BATCH: usize = 64;
-
 /// The address space that an instruction ran in. A field is `UINT64_MAX` if the trace does not tell.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -34,6 +31,7 @@ pub struct ptdec_code {
     pub context: *mut c_void,
     /// Copies up to `size` bytes from `address`, and returns how many: fewer are fine at the end
     /// of a section, 0 means that there is no code, and a negative number that reading failed.
+    /// The decoder reads ahead and keeps it all, so stop where other code overlays this.
     pub read: Option<
         unsafe extern "C" fn(
             context: *mut c_void,
@@ -111,92 +109,72 @@ impl Memory for Code<'_> {
     }
 }
 
-/// Gathers blocks, and hands them over before anything else.
-pub(crate) struct Sink {
-    callbacks: ptdec_sink,
-    len: usize,
-    batch: [ptdec_block; BATCH],
+pub(crate) struct Sink<'a> {
+    pub callbacks: ptdec_sink,
+    pub wish: &'a Wish,
 }
 
-impl Sink {
-    pub fn new(callbacks: ptdec_sink) -> Self {
-        Self { callbacks, len: 0, batch: [ptdec_block::default(); BATCH] }
-    }
-
-    /// Lends the sink to `body`, and then hands over the last blocks.
+impl Sink<'_> {
     #[inline(always)]
-    pub fn lend<R>(&mut self, wish: &Wish, body: impl FnOnce(&mut Lent<'_>) -> R) -> R {
-        let mut lent = Lent { sink: self, wish };
-        let result = body(&mut lent);
-        lent.flush();
-        result
-    }
-}
-
-pub(crate) struct Lent<'a> {
-    sink: &'a mut Sink,
-    wish: &'a Wish,
-}
-
-impl Lent<'_> {
-    #[inline]
-    fn flush(&mut self) {
-        let (count, ptdec_sink { context, blocks, .. }) = (self.sink.len, self.sink.callbacks);
-        self.sink.len = 0;
-        if let Some(blocks) = blocks.filter(|_| count > 0) {
-            // SAFETY: the crate's contract, and the batch holds `count` blocks.
-            self.wish.ask(|| unsafe { blocks(context, self.sink.batch.as_ptr(), count) });
-        }
-    }
-
-    #[inline(always)]
-    pub fn call<F>(&mut self, callback: Option<F>, call: impl FnOnce(F, *mut c_void) -> i32) {
+    pub fn call<F>(&self, callback: Option<F>, call: impl FnOnce(F, *mut c_void) -> i32) {
         if let Some(callback) = callback {
-            self.flush();
-            self.wish.ask(|| call(callback, self.sink.callbacks.context));
+            self.wish.ask(|| call(callback, self.callbacks.context));
         }
     }
 }
 
-impl FlowSink for Lent<'_> {
+impl FlowSink for Sink<'_> {
     #[inline(always)]
     fn block(&mut self, block: &Block) {
-        let len = self.sink.len % BATCH;
-        if let Some(slot) = self.sink.batch.get_mut(len) {
-            *slot = block.into();
+        self.blocks(core::slice::from_ref(block));
+    }
+
+    #[inline(always)]
+    fn blocks(&mut self, blocks: &[Block]) {
+        // SAFETY: the crate's contract, and a `Block` is laid out as a `ptdec_block`.
+        self.call(self.callbacks.blocks, |call, context| unsafe {
+            call(context, blocks.as_ptr().cast(), blocks.len())
+        });
+    }
+
+    /// A callback costs as much as a short round, so each is given several.
+    #[inline(never)]
+    fn takes_rounds(&mut self, blocks: &[Block], rounds: usize) -> usize {
+        const BATCH: usize = 48;
+        let at_once = BATCH.checked_div(blocks.len()).unwrap_or(0);
+        let Some(&first) = blocks.first().filter(|_| at_once > 1 && rounds / 4 >= at_once) else {
+            return 0;
+        };
+        let (mut batch, mut taken) = ([first; BATCH], 0_usize);
+        batch.iter_mut().zip(blocks.iter().cycle()).for_each(|(to, from)| *to = *from);
+        while taken < rounds && !self.wants_pause() {
+            let now = at_once.min(rounds.wrapping_sub(taken));
+            self.blocks(batch.get(..now.wrapping_mul(blocks.len())).unwrap_or_default());
+            taken = taken.wrapping_add(now);
         }
-        self.sink.len = len + 1;
-        if len == BATCH - 1 {
-            self.flush();
-        }
+        taken
     }
 
     #[inline]
     fn event(&mut self, event: &Event) {
         // SAFETY: the crate's contract.
-        self.call(self.sink.callbacks.event, |call, context| unsafe {
-            call(context, &event.into())
-        });
+        self.call(self.callbacks.event, |call, context| unsafe { call(context, &event.into()) });
     }
 
     fn error(&mut self, error: &Error) {
         // SAFETY: the crate's contract.
-        self.call(self.sink.callbacks.error, |call, context| unsafe {
-            call(context, &error.into())
-        });
+        self.call(self.callbacks.error, |call, context| unsafe { call(context, &error.into()) });
     }
 
     fn skipped(&mut self, offset: u64, size: u64) {
         // SAFETY: the crate's contract.
-        self.call(self.sink.callbacks.skipped, |call, context| unsafe {
-            call(context, offset, size)
-        });
+        self.call(self.callbacks.skipped, |call, context| unsafe { call(context, offset, size) });
     }
 
     #[inline]
     fn time(&mut self, tsc: u64) {
         // SAFETY: the crate's contract.
-        self.call(self.sink.callbacks.time, |call, context| unsafe { call(context, tsc) });
+        self.call(self.callbacks.time, |call, context| unsafe { call(context, tsc) });
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use crate::status::*;
 use crate::storage::{self, Stored};
 use crate::{config, ptdec_code, ptdec_config, ptdec_sink};
 
-/// The least storage for a flow decoder. Any more becomes its memo, which makes it fast.
+/// The least storage for a flow decoder. With 13 KB more or above, it has a memo and is fast.
 pub const PTDEC_FLOW_SIZE: usize = 6144;
 
 /// Extra storage that suits large programs, for any decoder that has a memo. Results never depend
@@ -24,7 +24,7 @@ pub struct ptdec_flow {
     decoder: FlowDecoder,
     memo: Memo<'static>,
     code: ptdec_code,
-    sink: Sink,
+    sink: ptdec_sink,
     wish: Wish,
 }
 
@@ -50,7 +50,7 @@ pub unsafe extern "C" fn ptdec_flow_init(
                 decoder: FlowDecoder::new(config::convert(config.as_ref())?),
                 memo: Memo::new(spare),
                 code: ptdec_code::copied(code)?,
-                sink: Sink::new(*sink.as_ref().ok_or(PTDEC_ERROR_NULL)?),
+                sink: *sink.as_ref().ok_or(PTDEC_ERROR_NULL)?,
                 wish: Wish::default(),
             })
         })
@@ -67,8 +67,9 @@ pub unsafe extern "C" fn ptdec_flow_feed(
     taken: *mut usize,
 ) -> ptdec_status {
     let feed = |ptdec_flow { decoder, memo, code, sink, wish }: &mut ptdec_flow, chunk: &[u8]| {
-        let mut code = Code { callbacks: *code, wish };
-        (sink.lend(wish, |sink| decoder.feed(chunk, &mut code, memo, sink)), wish.settle())
+        let (mut code, mut sink) =
+            (Code { callbacks: *code, wish }, Sink { callbacks: *sink, wish });
+        (decoder.feed(chunk, &mut code, memo, &mut sink), wish.settle())
     };
     // SAFETY: the crate's contract.
     unsafe { storage::feed(flow, (bytes, size), taken, feed) }
@@ -78,8 +79,9 @@ pub unsafe extern "C" fn ptdec_flow_feed(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ptdec_flow_finish(flow: *mut ptdec_flow) -> ptdec_status {
     let finish = |ptdec_flow { decoder, memo, code, sink, wish }: &mut ptdec_flow| {
-        let mut code = Code { callbacks: *code, wish };
-        sink.lend(wish, |sink| decoder.finish(&mut code, memo, sink));
+        let (mut code, mut sink) =
+            (Code { callbacks: *code, wish }, Sink { callbacks: *sink, wish });
+        decoder.finish(&mut code, memo, &mut sink);
         Ok(wish.settle())
     };
     // SAFETY: the crate's contract.

@@ -18,7 +18,7 @@ static const uint8_t TRACE[] = {
     0x02, 0xff,                                                       // no packet
 };
 
-static uint64_t storage[PTDEC_FLOW_SIZE / 8 + 1024];
+static uint64_t storage[PTDEC_FLOW_SIZE / 8 + 2048];
 static ptdec_flow *flow;
 
 // What the callbacks saw, and what they answer.
@@ -51,6 +51,7 @@ static int32_t on_blocks(void *context, const ptdec_block *block, size_t count)
 {
     for (; count > 0; count--, block++) {
         assert(block->bits == 64 && !block->is_speculative);
+        assert(block->has_next == (block->next != 0) && block->last_offset < block->size);
         (void)LOG("%x+%d/%d,%d,%d>%x ", (int)block->first, block->size, block->count,
                   block->last_class, block->exit, (int)block->next);
     }
@@ -111,6 +112,52 @@ static void flow_is_the_same_in_pieces_and_with_pauses(void)
                    "e3:0 !-32@34 s34+2 ");
     }
     answer = 0;
+}
+
+static size_t blocks_seen, most_at_once, stop_at;
+
+static int32_t on_loop(void *context, const ptdec_block *block, size_t count)
+{
+    size_t seen_before = blocks_seen;
+    most_at_once = count > most_at_once ? count : most_at_once;
+    for (; count > 0; count--, block++, blocks_seen++) {
+        assert(block->first == 0x1000 && block->lengths == 0x21 && block->next == 0x1000);
+        assert(block->size == 3 && block->last_offset == 1 && block->count == 2);
+        assert(block->last_class == PTDEC_CLASS_CONDITIONAL && block->exit == PTDEC_EXIT_TAKEN);
+        assert(block->bits == 64 && !block->is_speculative && block->has_next);
+    }
+    return seen_before < stop_at && stop_at <= blocks_seen ? answer : 0;
+}
+
+// The callback asks to stop at the 60th block of a loop that takes so many TNTs.
+static void expect_stop_in_loop(size_t tnts, size_t want_at_once, size_t want_tnts)
+{
+    enum { START = 32, MOST_TNTS = 100 };
+    uint8_t trace[START + MOST_TNTS];
+    memcpy(trace, TRACE, START);
+    memset(trace + START, 0xfe, tnts);
+    const ptdec_sink looping = {.blocks = on_loop};
+    for (answer = -1; answer <= 1; answer += 2) {
+        size_t taken;
+        blocks_seen = most_at_once = 0;
+        stop_at = 60;
+        assert(ptdec_flow_init(&flow, storage, sizeof storage, NULL, &code, &looping) == PTDEC_OK);
+        ptdec_status status = ptdec_flow_feed(flow, trace, START + tnts, &taken);
+        assert(status == (answer < 0 ? PTDEC_ERROR_CALLBACK : PTDEC_PAUSED));
+        assert(blocks_seen == 6 * want_tnts && most_at_once == want_at_once);
+        assert(taken == START + want_tnts);
+        status = ptdec_flow_feed(flow, trace + taken, START + tnts - taken, NULL);
+        assert(status == (answer < 0 ? PTDEC_ERROR_CALLBACK : PTDEC_OK));
+        assert(blocks_seen == 6 * (answer < 0 ? want_tnts : tnts));
+    }
+    answer = 0;
+}
+
+static void blocks_from_the_memo_can_pause_and_fail(void)
+{
+    expect_stop_in_loop(30, 6, 10);
+    // A long loop comes eight rounds at a time, after its first.
+    expect_stop_in_loop(100, 48, 17);
 }
 
 static void packets_have_their_fields(void)
@@ -192,6 +239,7 @@ static void a_failing_callback_is_the_last(void)
 int main(void)
 {
     flow_is_the_same_in_pieces_and_with_pauses();
+    blocks_from_the_memo_can_pause_and_fail();
     packets_have_their_fields();
     bts_gives_branches_and_blocks();
     bad_arguments_give_errors();

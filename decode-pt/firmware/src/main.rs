@@ -112,7 +112,12 @@ fn packets(port: &mut Port, _: &mut Code, config: &Config, summary: &mut Summary
 }
 
 fn flow(port: &mut Port, code: &mut Code, config: &Config, summary: &mut Summary) -> usize {
-    let mut decoder = FlowDecoder::new(*config);
+    // Out of line, so that the copy of the configuration does not stay on the stack.
+    #[inline(never)]
+    fn decoder(config: &Config) -> FlowDecoder {
+        FlowDecoder::new(*config)
+    }
+    let mut decoder = decoder(config);
     let mut memo = Memo::none();
     while let Some(piece) = port.receive() {
         decoder.feed(piece, code, &mut memo, summary);

@@ -90,6 +90,14 @@ impl FlowSink for Caller {
         keep(block);
     }
 
+    fn passes_over(&mut self, instructions: u64) -> bool {
+        answer(instructions)
+    }
+
+    fn takes_rounds(&mut self, blocks: &[Block], rounds: usize) -> usize {
+        answer((blocks, rounds))
+    }
+
     fn event(&mut self, event: &Event) {
         keep(event);
     }

@@ -27,7 +27,7 @@ pub fn records() {
     prove!(Record::parse, Record::header, Record::kind, Record::as_bytes, Record::fields);
     prove!(Record::body, Record::event_id, Record::time, Record::sample_id, Body::kind);
     prove!(RecordType::name, RecordType::is_from_kernel, Misc::cpu_mode);
-    prove!(Sample::parse, Sample::fill);
+    prove!(Sample::parse, Sample::fill, Registers::new);
     prove!(Registers::get, TimeConv::time, TimeConv::tsc, Counters::read);
     prove!(BranchEntry::mispredicted, BranchEntry::predicted, BranchEntry::in_transaction);
     prove!(BranchEntry::aborted, BranchEntry::cycles, BranchEntry::kind);

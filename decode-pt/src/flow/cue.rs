@@ -3,21 +3,58 @@
 use ptdec_core::Cause;
 use ptdec_core::x86::Mode;
 
+use crate::packed::Packed;
 use crate::{Erratum, Packet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cue {
     pub kind: CueKind,
     pub offset: u64,
-    pub tsc: Packed,
+    /// The 56 bits of the time, whether that is known, and the suspect.
+    stamp: u64,
+}
+
+impl Cue {
+    const HAS_TIME: u64 = 1 << 56;
+    const SUSPECT_SHIFT: u32 = 57;
+
+    #[inline(always)]
+    pub const fn new(kind: CueKind, offset: u64, tsc: Option<u64>) -> Self {
+        let stamp = if let Some(tsc) = tsc { tsc | Self::HAS_TIME } else { 0 };
+        Self { kind, offset, stamp }
+    }
+
+    /// Another cue at the same offset and time.
+    #[inline(always)]
+    pub const fn with(&self, kind: CueKind) -> Self {
+        Self { kind, ..*self }
+    }
+
+    #[inline(always)]
+    pub fn tsc(&self) -> Option<u64> {
+        (self.stamp & Self::HAS_TIME != 0).then_some(self.stamp % Self::HAS_TIME)
+    }
+
     /// The erratum to name if this cue turns out to be an error.
-    pub suspect: Option<Erratum>,
+    pub fn suspect(&self) -> Option<Erratum> {
+        Erratum::ALL.get(((self.stamp >> Self::SUSPECT_SHIFT) as usize).checked_sub(1)?).copied()
+    }
+
+    pub fn set_suspect(&mut self, erratum: Erratum) {
+        let time = self.stamp % (1 << Self::SUSPECT_SHIFT);
+        self.stamp = time | ((erratum as u64 + 1) << Self::SUSPECT_SHIFT);
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CueKind {
     Packet(Packet),
-    Status(Status),
+    /// A PSB+, whose [`Status`] the queue keeps apart, since it is large.
+    Status {
+        is_on: bool,
+        /// An OVF came before any FUP, which may be among the lost packets.
+        is_cut: bool,
+    },
     /// An OVF whose outcome is known. Tracing is off, until a `Resume` if there is one.
     Overflow {
         resumes: bool,
@@ -29,7 +66,7 @@ pub enum CueKind {
 }
 
 /// What a PSB+ restates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
     /// Present exactly when tracing is on.
     pub ip: Packed,
@@ -38,35 +75,6 @@ pub struct Status {
     pub exec: Option<Exec>,
     pub in_tx: bool,
     pub ratio: Option<u8>,
-}
-
-/// An `Option<u64>` in 9 bytes rather than 16. A microcontroller feels the difference.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Packed(Option<[u8; 8]>);
-
-impl Packed {
-    pub const NONE: Self = Self(None);
-
-    #[inline(always)]
-    pub fn get(self) -> Option<u64> {
-        self.0.map(u64::from_ne_bytes)
-    }
-
-    #[inline(always)]
-    pub fn is_none(&self) -> bool {
-        self.0.is_none()
-    }
-
-    pub fn take(&mut self) -> Option<u64> {
-        core::mem::take(self).get()
-    }
-}
-
-impl From<Option<u64>> for Packed {
-    #[inline(always)]
-    fn from(value: Option<u64>) -> Self {
-        Self(value.map(u64::to_ne_bytes))
-    }
 }
 
 /// What a MODE.Exec says.
@@ -89,13 +97,22 @@ impl Exec {
 }
 
 impl Status {
+    pub const EMPTY: Self = Self {
+        ip: Packed::NONE,
+        cr3: Packed::NONE,
+        vmcs: Packed::NONE,
+        exec: None,
+        in_tx: false,
+        ratio: None,
+    };
+
     /// Takes in a packet of the PSB+. False if it is of a kind that restates nothing.
     #[inline(always)]
     pub fn absorb(&mut self, packet: &Packet) -> bool {
         match *packet {
             Packet::Fup(ip) => self.ip = ip.address().into(),
-            Packet::Pip { cr3, .. } => self.cr3 = Some(cr3).into(),
-            Packet::Vmcs { base } => self.vmcs = Some(base).into(),
+            Packet::Pip { cr3, .. } => self.cr3 = Packed::some(cr3),
+            Packet::Vmcs { base } => self.vmcs = Packed::some(base),
             Packet::ModeExec { cs_l, cs_d, interrupts } => {
                 self.exec = Some(Exec::new(cs_l, cs_d, interrupts));
             }

@@ -3,29 +3,28 @@
 //! An event is placed by a FUP that follows it, by the next instruction that could have caused it,
 //! or, while tracing is off, at once.
 
-use ptdec_core::x86::Class;
 use ptdec_core::{Cause, EventKind, FlowSink, Memory};
 
 use super::cue::{Cue, CueKind, Exec};
-use super::held::{BranchEvent, FupOwner, SpaceChange};
-use super::rules::Goal;
+use super::held::{BranchEvent, FupOwner, Pending, SpaceChange, SpaceKind};
 use super::tracker::{Handled, MISPLACED, Tracing, Tracker};
-use super::walker::{Arrival, Context, Stop};
-use crate::{Erratum, Packet};
-
-/// BDM64: an abort further than this from a branch's target shows that the target is wrong.
-const ABORT_REACH: u32 = 256;
+use super::walker::{self, Arrival, Context};
+use crate::Packet;
+use crate::packed::Packed;
 
 impl Tracker {
+    #[inline(never)]
     pub(super) fn event(
         &mut self,
-        packet: Packet,
+        packet: &Packet,
+        arrival: &Arrival,
         offset: u64,
         context: &mut Context<'_, '_>,
     ) -> Handled {
         use Packet::*;
-        let misplaced = |_| MISPLACED;
-        let kind = match packet {
+        let is_on = self.tracing == Tracing::On;
+        let mut ip = None;
+        let kind = match *packet {
             Stop if self.ip().is_none() => EventKind::Stop,
             Mnt { payload } => EventKind::Maintenance { payload },
             Cbr { ratio } => EventKind::CoreBusRatio { ratio },
@@ -38,44 +37,61 @@ impl Tracker {
             Bep { has_ip } => {
                 self.block_type = 0;
                 if has_ip {
-                    return self.await_fup(FupOwner::Event(EventKind::RecordEnd));
+                    return self.await_fup(FupOwner::Event(Pending::RecordEnd));
                 }
                 EventKind::RecordEnd
             }
-            Ptw { payload, size, has_ip: true } => {
-                return self.await_fup(FupOwner::Ptwrite { payload, size });
+            Ptw { payload, size, has_ip: false } => {
+                if let Arrival::Passed(address) = *arrival {
+                    ip = Some(address);
+                } else if is_on {
+                    return Err(walker::Stop::Fault(
+                        Cause::TraceMismatch,
+                        Packed::some(self.walker.ip),
+                    ));
+                }
+                EventKind::Ptwrite { payload, size }
             }
-            Ptw { payload, size, .. } => {
-                return self.ptwrite(EventKind::Ptwrite { payload, size }, offset, context);
+            Trig { fired, more, has_ip: false, instructions } => {
+                ip = instructions.filter(|_| is_on).and(self.ip());
+                EventKind::Trigger { fired, more }
             }
-            Exstop { has_ip: true } => return self.await_fup(FupOwner::ExecutionStop),
-            Trig { fired, more, has_ip, instructions } => {
-                let kind = EventKind::Trigger { fired, more };
-                return self.trigger(kind, has_ip, instructions, offset, context);
+            Exstop { has_ip: false } => {
+                self.execution_stop(offset, None, context.sink);
+                return Ok(());
             }
-            Pip { cr3, non_root } => {
-                return self.space(SpaceChange::Paging { cr3, non_root }, offset, context);
-            }
-            Vmcs { base } => return self.space(SpaceChange::Vmcs { base }, offset, context),
+            Pip { .. } | Vmcs { .. } => return self.space(packet, arrival, offset, context),
             ModeTsx { in_tx, abort } => {
-                return self.transaction(in_tx, abort, offset, context.sink);
+                if self.transaction(in_tx, abort) {
+                    self.place_fup_owner(offset, None, context.sink);
+                }
+                return Ok(());
             }
             Cfe { subtype, vector, has_ip } => {
-                let kind = self.held.event_data.complete(subtype, vector).map_err(misplaced)?;
-                return self.control_flow_event(kind, has_ip, offset, context.sink);
+                if self.control_flow_event(subtype, vector, has_ip)? {
+                    self.place_fup_owner(offset, None, context.sink);
+                }
+                return Ok(());
             }
-            Evd { subtype, payload } => {
-                return self.held.event_data.add(subtype, payload).map_err(misplaced);
-            }
-            other => return self.hold(other, offset, context.sink),
+            _ => return self.hold(packet),
         };
-        self.emit(kind, offset, None, context.sink);
+        self.report(kind, offset, ip, context.sink);
         Ok(())
     }
 
     /// The packets that only prepare for a later one.
-    fn hold(&mut self, packet: Packet, offset: u64, sink: &mut dyn FlowSink) -> Handled {
-        match packet {
+    #[inline(never)]
+    fn hold(&mut self, packet: &Packet) -> Handled {
+        match *packet {
+            Packet::Ptw { payload, size, .. } => {
+                return self.await_fup(FupOwner::Ptwrite { payload, size });
+            }
+            Packet::Trig { fired, more, .. } => {
+                return self.await_fup(FupOwner::Event(Pending::Trigger { fired, more }));
+            }
+            Packet::Evd { subtype, payload } => {
+                return self.held.event_data.add(subtype, payload).map_err(|_| MISPLACED);
+            }
             Packet::ModeExec { cs_l, cs_d, interrupts } => {
                 self.held.exec = Some(Exec::new(cs_l, cs_d, interrupts));
             }
@@ -83,70 +99,57 @@ impl Tracker {
             Packet::Pwre { state, sub_state, hardware } => {
                 self.held.power_entry = Some((state, sub_state, hardware));
             }
-            Packet::Exstop { .. } => self.execution_stop(offset, None, sink),
+            Packet::Exstop { .. } => return self.await_fup(FupOwner::ExecutionStop),
             Packet::Bbp { block, .. } => self.block_type = block,
             _ => return Err(MISPLACED),
         }
         Ok(())
     }
 
+    #[inline(always)]
     fn await_fup(&mut self, owner: FupOwner) -> Handled {
         self.held.fup_owner = Some(owner);
         Ok(())
     }
 
-    pub(super) fn fup(&mut self, ip: u64, cue: &mut Cue, context: &mut Context<'_, '_>) -> Handled {
-        let (offset, owner) = (cue.offset, self.held.fup_owner);
+    #[inline(never)]
+    pub(super) fn fup(&mut self, cue: &mut Cue, context: &mut Context<'_, '_>) -> Handled {
+        let (CueKind::Packet(Packet::Fup(ip)), offset) = (cue.kind, cue.offset) else {
+            return Ok(());
+        };
+        let ip = Some(ip.address().ok_or(MISPLACED)?);
         let is_on = self.tracing == Tracing::On;
-        if is_on {
-            if owner == Some(FupOwner::Interruption(EventKind::TransactionAbort)) {
-                self.distrust_last_target(ip, cue, context);
-            }
-            self.reach(ip, context)?;
-        }
-        self.held.fup_owner = None;
-        let sink = &mut *context.sink;
-        match owner {
+        match self.held.fup_owner {
+            // The rest is as for a PTW without a FUP.
             Some(FupOwner::Ptwrite { payload, size }) if is_on => {
-                // The rest is as for a PTW without a FUP, also after a pause.
                 cue.kind = CueKind::Packet(Packet::Ptw { payload, size, has_ip: false });
-                return self.ptwrite(EventKind::Ptwrite { payload, size }, offset, context);
-            }
-            Some(FupOwner::Ptwrite { payload, size }) => {
-                self.emit(EventKind::Ptwrite { payload, size }, offset, Some(ip), sink);
             }
             Some(FupOwner::Branch(event)) if is_on => self.held.branch_event = Some(event),
-            Some(FupOwner::Interruption(kind)) if is_on => {
-                self.place(kind, offset, Some(ip), sink);
+            Some(FupOwner::Interruption(_)) if is_on => {
+                self.place_fup_owner(offset, ip, context.sink);
                 self.tracing = Tracing::Interrupted;
             }
-            Some(FupOwner::Branch(event)) => self.emit(event.kind(), offset, Some(ip), sink),
-            Some(FupOwner::Event(kind) | FupOwner::Interruption(kind)) => {
-                self.place(kind, offset, Some(ip), sink);
-            }
-            Some(FupOwner::ExecutionStop) => self.execution_stop(offset, Some(ip), sink),
-            Some(FupOwner::Unknown) => {}
-            None if self.held.exec.is_some() => self.apply_exec(offset, Some(ip), false, sink),
+            Some(FupOwner::ExecutionStop) => self.execution_stop(offset, ip, context.sink),
+            Some(_) => self.place_fup_owner(offset, ip, context.sink),
+            None if self.held.exec.is_some() => self.apply_exec(offset, ip, false, context.sink),
             None if is_on => self.tracing = Tracing::Interrupted,
             None => return Err(MISPLACED),
         }
+        self.held.fup_owner = None;
         Ok(())
     }
 
-    /// BDM64: the branch before an abort at `ip` may have been given a wrong target.
-    fn distrust_last_target(&mut self, ip: u64, cue: &mut Cue, context: &mut Context<'_, '_>) {
-        if self.walker.can_reach(ip, ABORT_REACH, context) {
-            return;
-        }
-        if self.config.errata.contains(Erratum::Bdm64) {
-            self.walker.ip = ip;
-        } else {
-            cue.suspect = Some(Erratum::Bdm64);
-        }
-    }
-
-    /// Reports `kind`, which may change the transaction state.
-    fn place(&mut self, kind: EventKind, offset: u64, ip: Option<u64>, sink: &mut dyn FlowSink) {
+    #[inline(never)]
+    fn place_fup_owner(&mut self, offset: u64, ip: Option<u64>, sink: &mut dyn FlowSink) {
+        let kind = match self.held.fup_owner.take() {
+            Some(FupOwner::Event(pending) | FupOwner::Interruption(pending)) => {
+                self.held.event(pending)
+            }
+            Some(FupOwner::Branch(event)) => Some(event.kind()),
+            Some(FupOwner::Ptwrite { payload, size }) => Some(EventKind::Ptwrite { payload, size }),
+            Some(FupOwner::ExecutionStop | FupOwner::Unknown) | None => None,
+        };
+        let Some(kind) = kind else { return };
         match kind {
             EventKind::TransactionBegin => self.walker.is_speculative = true,
             EventKind::TransactionCommit | EventKind::TransactionAbort => {
@@ -157,105 +160,73 @@ impl Tracker {
         self.emit(kind, offset, ip, sink);
     }
 
-    fn transaction(
-        &mut self,
-        in_tx: bool,
-        abort: bool,
-        offset: u64,
-        sink: &mut dyn FlowSink,
-    ) -> Handled {
-        let kind = match (in_tx, abort) {
-            (_, true) => EventKind::TransactionAbort,
-            (true, _) => EventKind::TransactionBegin,
-            _ => EventKind::TransactionCommit,
-        };
-        if !matches!(self.tracing, Tracing::Off(_)) {
-            return self.await_fup(if abort {
-                FupOwner::Interruption(kind)
-            } else {
-                FupOwner::Event(kind)
+    /// Returns whether the event is due now, rather than at a FUP.
+    fn transaction(&mut self, in_tx: bool, abort: bool) -> bool {
+        let is_off = matches!(self.tracing, Tracing::Off(_));
+        if !is_off || abort || in_tx != self.walker.is_speculative {
+            self.held.fup_owner = Some(match (in_tx, abort) {
+                (_, true) => FupOwner::Interruption(Pending::TransactionAbort),
+                (true, _) => FupOwner::Event(Pending::TransactionBegin),
+                _ => FupOwner::Event(Pending::TransactionCommit),
             });
-        } else if abort || in_tx != self.walker.is_speculative {
-            self.place(kind, offset, None, sink);
         }
-        Ok(())
+        is_off
     }
 
-    fn ptwrite(&mut self, kind: EventKind, offset: u64, context: &mut Context<'_, '_>) -> Handled {
-        let mut ip = None;
-        if self.tracing == Tracing::On {
-            let arrival = self.walker.walk(Goal::Pass(Class::Ptwrite), &self.config, context)?;
-            let Arrival::Passed(address) = arrival else {
-                return Err(Stop::Fault(Cause::TraceMismatch, Some(self.walker.ip)));
-            };
-            ip = Some(address);
-        }
-        self.emit(kind, offset, ip, context.sink);
-        Ok(())
-    }
-
-    fn trigger(
-        &mut self,
-        kind: EventKind,
-        has_ip: bool,
-        instructions: Option<u16>,
-        offset: u64,
-        context: &mut Context<'_, '_>,
-    ) -> Handled {
-        if has_ip {
-            return self.await_fup(FupOwner::Event(kind));
-        }
-        let count = instructions.filter(|_| self.tracing == Tracing::On);
-        if let Some(count) = count {
-            self.walker.walk(Goal::Count(count.into()), &self.config, context)?;
-        }
-        self.emit(kind, offset, count.and(self.ip()), context.sink);
-        Ok(())
-    }
-
+    /// Returns whether the event is due now, rather than at a FUP or a branch.
+    #[inline(never)]
     fn control_flow_event(
         &mut self,
-        kind: Option<EventKind>,
+        subtype: u8,
+        vector: u8,
         has_ip: bool,
-        offset: u64,
-        sink: &mut dyn FlowSink,
-    ) -> Handled {
+    ) -> Result<bool, walker::Stop> {
         use EventKind::{Rsm, Sipi};
-        let Some(kind) = kind else {
-            return if has_ip { self.await_fup(FupOwner::Unknown) } else { Ok(()) };
+        let (data, pending) = (self.held.event_data, Pending::ControlFlow { subtype, vector });
+        let Some(kind) = self.held.event_data.complete(subtype, vector).map_err(|_| MISPLACED)?
+        else {
+            self.held.fup_owner = has_ip.then_some(FupOwner::Unknown);
+            return Ok(false);
         };
-        match (has_ip, self.tracing == Tracing::On, BranchEvent::of(&kind)) {
-            (true, _, Some(event)) => return self.await_fup(FupOwner::Branch(event)),
-            (true, _, None) => return self.await_fup(FupOwner::Event(kind)),
-            (false, true, Some(event)) => self.held.branch_event = Some(event),
-            (false, true, None) if !matches!(kind, Rsm | Sipi { .. }) => {
-                return self.await_fup(FupOwner::Interruption(kind));
+        let (owner, is_due) = match (has_ip, self.tracing == Tracing::On, BranchEvent::of(&kind)) {
+            (true, _, Some(event)) => (FupOwner::Branch(event), false),
+            (true, _, None) => (FupOwner::Event(pending), false),
+            (false, true, Some(event)) => {
+                self.held.branch_event = Some(event);
+                return Ok(false);
             }
-            (false, ..) => self.emit(kind, offset, None, sink),
-        }
-        Ok(())
+            (false, true, None) if !matches!(kind, Rsm | Sipi { .. }) => {
+                (FupOwner::Interruption(pending), false)
+            }
+            (false, ..) => (FupOwner::Event(pending), true),
+        };
+        (self.held.fup_owner, self.held.event_data) = (Some(owner), data);
+        Ok(is_due)
     }
 
+    #[inline(always)]
     fn execution_stop(&mut self, offset: u64, ip: Option<u64>, sink: &mut dyn FlowSink) {
         self.release_mwait(offset, ip, sink);
-        self.emit(EventKind::ExecutionStop, offset, ip, sink);
+        self.report_stop(offset, ip, sink);
         self.release_power_entry(offset, ip, sink);
     }
 
+    #[inline(never)]
+    fn report_stop(&mut self, offset: u64, ip: Option<u64>, sink: &mut dyn FlowSink) {
+        self.emit(EventKind::ExecutionStop, offset, ip, sink);
+    }
+
+    #[inline(never)]
     fn space(
         &mut self,
-        change: SpaceChange,
+        packet: &Packet,
+        arrival: &Arrival,
         offset: u64,
         context: &mut Context<'_, '_>,
     ) -> Handled {
-        let is_vmcs = matches!(change, SpaceChange::Vmcs { .. });
-        let waits = match self.tracing {
-            Tracing::On => {
-                let class = if is_vmcs { Class::Vmptrld } else { Class::MoveToCr3 };
-                self.walker.walk(Goal::Pass(class), &self.config, context)? == Arrival::Waiting
-            }
-            tracing => tracing == Tracing::Interrupted,
-        };
+        let Some(change) = SpaceChange::of(packet) else { return Ok(()) };
+        let is_vmcs = change.kind == SpaceKind::Vmcs;
+        let waits = matches!(arrival, Arrival::Waiting) || self.tracing == Tracing::Interrupted;
         let is_exit = is_vmcs && self.tracing == Tracing::Interrupted;
         match self.held.spaces {
             _ if !waits => self.change_space(change, offset, context.memory, context.sink),
@@ -268,6 +239,7 @@ impl Tracker {
         Ok(())
     }
 
+    #[inline(never)]
     pub(super) fn change_space(
         &mut self,
         change: SpaceChange,
@@ -275,22 +247,23 @@ impl Tracker {
         memory: &dyn Memory,
         sink: &mut dyn FlowSink,
     ) {
-        let view = &mut self.walker.view;
-        let kind = match change {
-            SpaceChange::Paging { cr3, non_root } => {
-                view.space.cr3 = Some(cr3);
-                EventKind::Paging { cr3, non_root }
+        let (view, address) = (&mut self.walker.view, change.address);
+        let kind = match change.kind {
+            SpaceKind::Paging { non_root } => {
+                view.cr3 = address;
+                EventKind::Paging { cr3: address, non_root }
             }
-            SpaceChange::Vmcs { base } => {
-                view.space.vmcs = Some(base);
-                EventKind::Vmcs { base }
+            SpaceKind::Vmcs => {
+                view.vmcs = address;
+                EventKind::Vmcs { base: address }
             }
         };
-        view.version = memory.version(view.space);
+        view.update(memory);
         self.emit(kind, offset, self.ip(), sink);
     }
 
     /// Applies a waiting MODE.Exec. With `always`, the mode is reported even if it is the same.
+    #[inline(never)]
     pub(super) fn apply_exec(
         &mut self,
         offset: u64,
@@ -303,22 +276,32 @@ impl Tracker {
             self.emit(EventKind::ExecMode { mode }, offset, ip, sink);
         }
         let has_changed = core::mem::replace(&mut self.interrupts, interrupts) != interrupts;
-        if has_changed && self.config.iflags_events {
+        if has_changed && self.settings.iflags_events {
             self.emit(EventKind::InterruptFlag { set: interrupts }, offset, ip, sink);
         }
     }
 
     /// Reports the events that the branch just taken has caused.
+    #[inline(always)]
     pub(super) fn after_branch(&mut self, offset: u64, context: &mut Context<'_, '_>) {
-        if let Some(event) = self.held.branch_event.take() {
-            self.emit(event.kind(), offset, None, context.sink);
+        if self.held.branch_event.is_some() {
+            self.release_branch_event(offset, context.sink);
         }
-        for change in core::mem::take(&mut self.held.spaces).into_iter().flatten() {
+        while let [Some(change), later] = self.held.spaces {
+            self.held.spaces = [later, None];
             self.change_space(change, offset, context.memory, context.sink);
         }
     }
 
+    #[inline(never)]
+    fn release_branch_event(&mut self, offset: u64, sink: &mut dyn FlowSink) {
+        if let Some(event) = self.held.branch_event.take() {
+            self.emit(event.kind(), offset, None, sink);
+        }
+    }
+
     /// Reports, without a place, the events whose FUP or EXSTOP cannot come after `packet`.
+    #[inline(never)]
     pub(super) fn release_overtaken(
         &mut self,
         packet: &Packet,
@@ -339,40 +322,38 @@ impl Tracker {
     }
 
     /// Reports all that waits, since the packets that would place it are lost.
+    #[inline(never)]
     pub(super) fn release_all(&mut self, offset: u64, context: &mut Context<'_, '_>) {
         self.release_fup_owner(offset, context.sink);
         self.release_power_events(offset, context.sink);
         self.after_branch(offset, context);
     }
 
+    #[inline(always)]
     fn release_fup_owner(&mut self, offset: u64, sink: &mut dyn FlowSink) {
-        match self.held.fup_owner.take() {
-            Some(FupOwner::Branch(event)) => self.emit(event.kind(), offset, None, sink),
-            Some(FupOwner::Event(kind) | FupOwner::Interruption(kind)) => {
-                self.place(kind, offset, None, sink);
-            }
-            Some(FupOwner::Ptwrite { payload, size }) => {
-                self.emit(EventKind::Ptwrite { payload, size }, offset, None, sink);
-            }
-            Some(FupOwner::ExecutionStop) => {
-                self.release_power_entry(offset, None, sink);
-                self.execution_stop(offset, None, sink);
-            }
-            Some(FupOwner::Unknown) | None => {}
+        if matches!(self.held.fup_owner, Some(FupOwner::ExecutionStop)) {
+            self.release_power_entry(offset, None, sink);
+            self.execution_stop(offset, None, sink);
+        } else if self.held.fup_owner.is_some() {
+            self.place_fup_owner(offset, None, sink);
         }
+        self.held.fup_owner = None;
     }
 
+    #[inline(always)]
     fn release_power_events(&mut self, offset: u64, sink: &mut dyn FlowSink) {
         self.release_mwait(offset, None, sink);
         self.release_power_entry(offset, None, sink);
     }
 
+    #[inline(never)]
     fn release_mwait(&mut self, offset: u64, ip: Option<u64>, sink: &mut dyn FlowSink) {
         if let Some((hints, extensions)) = self.held.mwait.take() {
             self.emit(EventKind::Mwait { hints, extensions }, offset, ip, sink);
         }
     }
 
+    #[inline(never)]
     fn release_power_entry(&mut self, offset: u64, ip: Option<u64>, sink: &mut dyn FlowSink) {
         if let Some((state, sub_state, hardware)) = self.held.power_entry.take() {
             self.emit(EventKind::PowerEntry { state, sub_state, hardware }, offset, ip, sink);

@@ -2,15 +2,17 @@
 
 use ptdec_core::{Cause, EventKind};
 
-use super::cue::{Exec, Packed};
+use super::cue::Exec;
+use crate::Packet;
+use crate::packed::Packed;
 
 /// The event that the next FUP will place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FupOwner {
     /// It happens at the FUP's address.
-    Event(EventKind),
+    Event(Pending),
     /// It happens at the FUP's address, and an asynchronous branch follows from there.
-    Interruption(EventKind),
+    Interruption(Pending),
     /// It follows the branch at the FUP's address.
     Branch(BranchEvent),
     /// A PTW, which follows the instruction at the FUP's address.
@@ -21,6 +23,24 @@ pub enum FupOwner {
     ExecutionStop,
     /// A CFE of a type that is not known.
     Unknown,
+}
+
+/// An event that waits, in less room than an [`EventKind`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pending {
+    RecordEnd,
+    Trigger {
+        fired: u8,
+        more: bool,
+    },
+    TransactionBegin,
+    TransactionCommit,
+    TransactionAbort,
+    /// Its data stays in [`Held::event_data`].
+    ControlFlow {
+        subtype: u8,
+        vector: u8,
+    },
 }
 
 /// The events that a branch instruction causes.
@@ -67,13 +87,49 @@ pub struct Held {
     pub event_data: EventData,
 }
 
+/// A PIP or a VMCS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SpaceChange {
-    Paging { cr3: u64, non_root: bool },
-    Vmcs { base: u64 },
+#[repr(C, packed)]
+pub struct SpaceChange {
+    pub address: u64,
+    pub kind: SpaceKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SpaceKind {
+    Paging { non_root: bool },
+    Vmcs,
+}
+
+impl SpaceChange {
+    #[inline(always)]
+    pub fn of(packet: &Packet) -> Option<Self> {
+        match *packet {
+            Packet::Pip { cr3, non_root } => {
+                Some(Self { address: cr3, kind: SpaceKind::Paging { non_root } })
+            }
+            Packet::Vmcs { base } => Some(Self { address: base, kind: SpaceKind::Vmcs }),
+            _ => None,
+        }
+    }
 }
 
 impl Held {
+    /// The event that `pending` stands for, which uses up its data.
+    #[inline(always)]
+    pub fn event(&mut self, pending: Pending) -> Option<EventKind> {
+        Some(match pending {
+            Pending::RecordEnd => EventKind::RecordEnd,
+            Pending::Trigger { fired, more } => EventKind::Trigger { fired, more },
+            Pending::TransactionBegin => EventKind::TransactionBegin,
+            Pending::TransactionCommit => EventKind::TransactionCommit,
+            Pending::TransactionAbort => EventKind::TransactionAbort,
+            Pending::ControlFlow { subtype, vector } => {
+                self.event_data.complete(subtype, vector).ok()??
+            }
+        })
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.fup_owner.is_none()
@@ -106,12 +162,13 @@ impl EventData {
             2 => &mut self.reason,
             _ => return Ok(()),
         };
-        core::mem::replace(slot, Some(payload).into())
+        core::mem::replace(slot, Packed::some(payload))
             .get()
             .map_or(Ok(()), |_| Err(Cause::BadContext))
     }
 
     /// The event of a CFE, which uses up the data; `None` if its type is not known.
+    #[inline(always)]
     pub fn complete(&mut self, subtype: u8, vector: u8) -> Result<Option<EventKind>, Cause> {
         let mut data = core::mem::take(self);
         let kind = match subtype {

@@ -106,7 +106,4 @@ impl FlowSink for Batch {
     fn wants_pause(&self) -> bool {
         self.len > 0
     }
-
-    /// Counts that an earlier sink left in the memo are not this trace's.
-    fn repeated(&mut self, _: &Block, _: u64) {}
 }

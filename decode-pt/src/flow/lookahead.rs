@@ -3,20 +3,21 @@
 //! Four errata lie about just that. Where a workaround is off, the packet that will be refused is
 //! marked with the erratum's name.
 
-use super::cue::{Cue, CueKind, Packed};
-use crate::{Config, Erratum, Packet};
+use super::cue::{Cue, CueKind};
+use crate::config::Settings;
+use crate::{Erratum, Packet};
 
 /// A change to the cues after the first.
 pub enum Edit {
     Nothing,
     Remove(usize),
-    Insert(usize, Cue),
+    InsertResume(usize, u64),
 }
 
 #[inline]
 pub fn is_in_doubt(cue: &Cue) -> bool {
     match &cue.kind {
-        CueKind::Status(status) => !status.ip.is_none(),
+        CueKind::Status { is_on, .. } => *is_on,
         kind => matches!(kind, CueKind::Packet(Packet::Overflow)),
     }
 }
@@ -25,14 +26,12 @@ pub fn is_in_doubt(cue: &Cue) -> bool {
 pub fn settle(
     first: &mut Cue,
     later: &mut [Cue],
-    config: &Config,
+    settings: &Settings,
     must_decide: bool,
 ) -> Option<Edit> {
-    let mut ahead = Ahead { later, config, must_decide };
-    if let CueKind::Status(status) = &mut first.kind {
-        if ahead.denies_status()? {
-            status.ip = Packed::NONE;
-        }
+    let mut ahead = Ahead { later, settings, must_decide };
+    if let CueKind::Status { is_on, .. } = &mut first.kind {
+        *is_on = !ahead.denies_status()?;
         return Some(Edit::Nothing);
     }
     let (resumes, edit) = ahead.after_overflow()?;
@@ -42,7 +41,7 @@ pub fn settle(
 
 struct Ahead<'a> {
     later: &'a mut [Cue],
-    config: &'a Config,
+    settings: &'a Settings,
     must_decide: bool,
 }
 
@@ -61,9 +60,9 @@ impl Ahead<'_> {
 
     /// Whether to work round `erratum`, which the cue at `index` shows.
     fn works_round(&mut self, erratum: Erratum, index: usize) -> bool {
-        let is_on = self.config.errata.contains(erratum);
+        let is_on = self.settings.errata.contains(erratum);
         if let (false, Some(cue)) = (is_on, self.later.get_mut(index)) {
-            cue.suspect = Some(erratum);
+            cue.set_suspect(erratum);
         }
         is_on
     }
@@ -77,7 +76,7 @@ impl Ahead<'_> {
 
     fn after_overflow(&mut self) -> Option<(bool, Edit)> {
         // With Event Trace, a MODE.Exec has a FUP of its own.
-        let fup_follows_mode = !self.config.iflags_events;
+        let fup_follows_mode = !self.settings.iflags_events;
         let (index, kind) = self.find(0, |packet| match packet {
             Packet::ModeExec { .. } => fup_follows_mode,
             other => matches!(other, Packet::Cbr { .. } | Packet::Mnt { .. }),
@@ -98,7 +97,7 @@ impl Ahead<'_> {
     fn denies_fup(&mut self, index: usize) -> Option<bool> {
         let (index, kind) = self.find(index.wrapping_add(1), |packet| !decides_tracing(packet))?;
         let is_off = match kind {
-            CueKind::Status(status) => status.ip.is_none(),
+            CueKind::Status { is_on, is_cut } => !is_on && !is_cut,
             _ => matches!(kind, CueKind::Packet(Packet::TipPge(_) | Packet::Stop)),
         };
         Some(is_off && self.works_round(Erratum::Apl12, index))
@@ -123,8 +122,8 @@ impl Ahead<'_> {
             }
             return Some(OFF);
         };
-        let is_named = self.later.get(index).is_some_and(|cue| cue.suspect.is_some());
-        if (is_named && !self.config.errata.contains(Erratum::Skd010))
+        let is_named = self.later.get(index).is_some_and(|cue| cue.suspect().is_some());
+        if (is_named && !self.settings.errata.contains(Erratum::Skd010))
             || !self.works_round(Erratum::Skd010, index)
         {
             return Some(OFF);
@@ -133,10 +132,7 @@ impl Ahead<'_> {
             (Packet::TipPgd(_), _) => (false, Edit::Remove(index)),
             (Packet::Tip(_), Some(address)) => self.resume_at(index, address),
             // The FUP has a meaning of its own, with the MODE.TSX before it.
-            (_, Some(address)) => {
-                let cue = Cue { kind: CueKind::Resume(address), ..*self.later.get(before)? };
-                (true, Edit::Insert(before, cue))
-            }
+            (_, Some(address)) => (true, Edit::InsertResume(before, address)),
             (_, None) => OFF,
         })
     }

@@ -2,107 +2,137 @@
 
 use ptdec_core::Cause;
 
-use super::cue::{Cue, CueKind, Packed, Status, is_filler};
+use super::cue::{Cue, CueKind, Status, is_filler};
 use super::lookahead::{self, Edit};
-use crate::{Config, Packet};
+use crate::Packet;
+use crate::config::Settings;
+use crate::packed::Packed;
 
 /// With this many cues waiting, the first is taken at face value. Errata need at most six.
 const PATIENCE: usize = 7;
 
-/// A packet adds up to three cues, and settling an overflow one more.
-const CAPACITY: usize = PATIENCE + 3;
+/// The packet that ends the wait adds two cues at most, with settling it.
+const CAPACITY: usize = PATIENCE + 1;
 
 #[derive(Clone, Debug)]
 pub struct Queue {
     cues: [Cue; CAPACITY],
     len: usize,
-    /// The PSB+ that is being read, and its offset.
-    pub open_status: Option<(u64, Status)>,
+    /// That of the first PSB+ among the cues.
+    first_status: Status,
+    /// That of the PSB+ that is being read, or of a second among the cues. Those never come
+    /// together, since a PSB+ settles all the cues before it.
+    pub status: Status,
+    /// The offset of the PSB+ that is being read.
+    pub open_status: Packed,
 }
 
 impl Queue {
-    /// Out of line, so that it is built in place and not on a small stack.
-    #[inline(never)]
-    pub const fn new() -> Self {
-        let unused = Cue { kind: CueKind::Resume(0), offset: 0, tsc: Packed::NONE, suspect: None };
-        Self { cues: [unused; CAPACITY], len: 0, open_status: None }
-    }
+    pub const EMPTY: Self = Self {
+        cues: [Cue::new(CueKind::Resume(0), 0, None); CAPACITY],
+        len: 0,
+        first_status: Status::EMPTY,
+        status: Status::EMPTY,
+        open_status: Packed::NONE,
+    };
 
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// Takes the next packet or fault. Call it only when [`first`](Self::first) gives nothing.
+    /// Takes the next packet or fault. Call it only when [`settle`](Self::settle) says no.
     #[inline]
-    pub fn push(&mut self, cue: Cue) {
-        match (&mut self.open_status, cue.kind) {
-            (_, CueKind::Packet(Packet::Psb)) => {
-                if let Some((offset, _)) = self.open_status.replace((cue.offset, Status::default()))
-                {
-                    self.append(Cue { kind: CueKind::Fault(Cause::BadContext), offset, ..cue });
-                }
+    pub fn push(&mut self, cue: &Cue) {
+        let is_open = !self.open_status.is_none();
+        match &cue.kind {
+            CueKind::Packet(Packet::Psb) => {
+                self.abandon_status(cue.with(CueKind::Fault(Cause::BadContext)));
+                self.open_status = Packed::some(cue.offset);
             }
-            (None, CueKind::Packet(packet)) if is_filler(&packet) => {}
-            (None, _) | (_, CueKind::Packet(Packet::Mnt { .. })) => self.append(cue),
-            (Some((_, status)), CueKind::Packet(packet)) => {
-                if !status.absorb(&packet) {
-                    self.close_status(cue);
-                }
+            CueKind::Packet(packet) if is_filler(packet) => {}
+            CueKind::Packet(Packet::Mnt { .. }) => self.append(*cue),
+            _ if !is_open => self.append(*cue),
+            CueKind::Packet(packet) if self.status.absorb(packet) => {}
+            CueKind::Packet(Packet::PsbEnd) => self.close_status(cue),
+            CueKind::Packet(Packet::Overflow) => {
+                self.close_status(cue);
+                self.append(*cue);
             }
-            (Some(_), _) => self.close_status(cue),
+            kind => {
+                let cause =
+                    if let CueKind::Fault(cause) = kind { *cause } else { Cause::BadContext };
+                (self.open_status, self.status) = (Packed::NONE, Status::EMPTY);
+                self.append(cue.with(CueKind::Fault(cause)));
+            }
         }
     }
 
     /// Ends the trace.
+    #[inline(never)]
     pub fn close(&mut self) {
-        if let Some((offset, _)) = self.open_status.take() {
-            let kind = CueKind::Fault(Cause::Truncated);
-            self.append(Cue { kind, offset, tsc: Packed::NONE, suspect: None });
-        }
+        self.abandon_status(Cue::new(CueKind::Fault(Cause::Truncated), 0, None));
     }
 
-    /// The oldest cue, unless it must wait for more. With `is_last`, no more will come.
+    /// Whether there is a cue that need not wait for more. With `is_last`, no more will come.
     #[inline]
-    pub fn first(&mut self, config: &Config, is_last: bool) -> Option<&mut Cue> {
-        if lookahead::is_in_doubt(self.waiting().first()?) {
-            self.settle(config, is_last || self.len >= PATIENCE)?;
+    pub fn settle(&mut self, settings: &Settings, is_last: bool) -> bool {
+        match self.waiting().first().map(lookahead::is_in_doubt) {
+            Some(true) => self.look_ahead(settings, is_last || self.len >= PATIENCE).is_some(),
+            other => other.is_some(),
         }
-        self.cues.first_mut()
     }
 
+    /// The oldest cue, and its status if it is a PSB+.
     #[inline]
-    pub fn pop(&mut self) {
-        self.remove(0);
-    }
-
-    fn close_status(&mut self, cue: Cue) {
-        let Some((offset, status)) = self.open_status.take() else { return };
-        let restated = Cue { kind: CueKind::Status(status), offset, ..cue };
-        match cue.kind {
-            CueKind::Packet(Packet::PsbEnd) => self.append(restated),
-            CueKind::Packet(Packet::Overflow) => {
-                if status.ip.is_none() {
-                    // The FUP may be among the lost packets, so its absence contradicts nothing.
-                    self.append(Cue { kind: CueKind::Overflow { resumes: true }, ..cue });
-                }
-                self.append(restated);
-                self.append(cue);
-            }
-            CueKind::Packet(_) => {
-                self.append(Cue { kind: CueKind::Fault(Cause::BadContext), ..cue })
-            }
-            _ => self.append(cue),
-        }
+    pub fn first(&mut self) -> (&mut Cue, &Status) {
+        let [first, ..] = &mut self.cues;
+        (first, &self.first_status)
     }
 
     #[inline(never)]
-    fn settle(&mut self, config: &Config, must_decide: bool) -> Option<()> {
+    pub fn pop(&mut self) {
+        let was_status = matches!(self.first().0.kind, CueKind::Status { .. });
+        self.remove(0);
+        if was_status {
+            self.first_status = Status::EMPTY;
+            if self.holds_status() {
+                core::mem::swap(&mut self.first_status, &mut self.status);
+            }
+        }
+    }
+
+    fn holds_status(&self) -> bool {
+        self.waiting().iter().any(|cue| matches!(cue.kind, CueKind::Status { .. }))
+    }
+
+    /// Puts `fault` in the place of the PSB+ that is being read, if one is.
+    fn abandon_status(&mut self, mut fault: Cue) {
+        if let Some(offset) = self.open_status.take() {
+            (fault.offset, self.status) = (offset, Status::EMPTY);
+            self.append(fault);
+        }
+    }
+
+    fn close_status(&mut self, end: &Cue) {
+        let is_on = !self.status.ip.is_none();
+        let is_cut = !is_on && matches!(end.kind, CueKind::Packet(Packet::Overflow));
+        let mut cue = end.with(CueKind::Status { is_on, is_cut });
+        cue.offset = self.open_status.take().unwrap_or(end.offset);
+        if !self.holds_status() {
+            core::mem::swap(&mut self.first_status, &mut self.status);
+        }
+        self.append(cue);
+    }
+
+    #[inline(never)]
+    fn look_ahead(&mut self, settings: &Settings, must_decide: bool) -> Option<()> {
         let (first, later) = self.cues.get_mut(..self.len)?.split_first_mut()?;
-        match lookahead::settle(first, later, config, must_decide)? {
+        match lookahead::settle(first, later, settings, must_decide)? {
             Edit::Nothing => {}
             Edit::Remove(index) => self.remove(index.wrapping_add(1)),
-            Edit::Insert(index, cue) => {
+            Edit::InsertResume(index, ip) => {
+                let cue = later.get(index)?.with(CueKind::Resume(ip));
                 self.append(cue);
                 for at in (index.wrapping_add(2)..self.len).rev() {
                     self.swap_with_previous(at);
@@ -142,6 +172,8 @@ impl Queue {
 
 impl PartialEq for Queue {
     fn eq(&self, other: &Self) -> bool {
-        self.waiting() == other.waiting() && self.open_status == other.open_status
+        self.waiting() == other.waiting()
+            && (self.first_status, self.status) == (other.first_status, other.status)
+            && self.open_status == other.open_status
     }
 }

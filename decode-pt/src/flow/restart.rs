@@ -1,11 +1,12 @@
 //! The little that a PSB+ does not restate, from which a decoder can be made again.
 
-use ptdec_core::Space;
-use ptdec_core::x86::Mode;
+use ptdec_core::span::View;
 
 use super::FlowDecoder;
+use super::engine::Engine;
 use super::rules::Resumption;
 use super::tracker::Tracing;
+use crate::packet::scanner::Carry;
 use crate::{Clock, Config};
 
 /// More bytes than a decoder keeps of the trace behind it.
@@ -17,8 +18,7 @@ pub struct Restart {
     /// Where the PSB lies in the trace, without [`Config::offset`].
     pub position: usize,
     clock: Clock,
-    space: Space,
-    mode: Mode,
+    view: View,
     interrupts: bool,
     resumption: Resumption,
 }
@@ -26,12 +26,11 @@ pub struct Restart {
 impl Restart {
     /// From a `decoder` that has read the packets before the PSB at `position`.
     pub fn new(decoder: &FlowDecoder, position: usize) -> Self {
-        let tracker = &decoder.tracker;
+        let tracker = &decoder.engine.tracker;
         Self {
             position,
-            clock: decoder.clock.clone(),
-            space: tracker.walker.view.space,
-            mode: tracker.walker.view.mode,
+            clock: decoder.engine.clock.clone(),
+            view: tracker.walker.view,
             interrupts: tracker.interrupts,
             resumption: match tracker.tracing {
                 Tracing::Off(resumption) => resumption,
@@ -42,21 +41,19 @@ impl Restart {
 
     /// A decoder to feed from the PSB on. After the PSB+ it nearly always agrees with the first.
     pub fn decoder(&self, config: Config, trace: &[u8]) -> FlowDecoder {
-        let at = |position: usize| {
-            let offset = config.offset.wrapping_add(position as u64);
-            FlowDecoder::new(Config { offset, ..config })
-        };
+        let offset = |position: usize| config.offset.wrapping_add(position as u64);
         let first = self.position.saturating_sub(LOOK_BACK);
         let before = trace.get(first..self.position).unwrap_or_default();
-        let mut carry = at(first).carry;
+        let mut carry = Carry::new(offset(first));
         let mut input = carry.open(before, false);
         input.advance(before.len());
-        carry.close(&input, false);
+        input.close(false);
 
-        let mut decoder = FlowDecoder { carry, clock: self.clock.clone(), ..at(self.position) };
-        let tracker = &mut decoder.tracker;
-        (tracker.walker.view.space, tracker.walker.view.mode) = (self.space, self.mode);
+        let mut engine = Engine::new(&Config { offset: offset(self.position), ..config });
+        engine.clock = self.clock.clone();
+        let tracker = &mut engine.tracker;
+        tracker.walker.view = self.view;
         (tracker.tracing, tracker.interrupts) = (Tracing::Off(self.resumption), self.interrupts);
-        decoder
+        FlowDecoder { carry, engine }
     }
 }

@@ -4,52 +4,73 @@
 //! address, so the decoder has to remember calls as the processor does. This is not the program's
 //! call stack: it holds 64 entries and forgets the oldest.
 
-const DEPTH: u8 = 64;
+const DEPTH: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct ReturnStack {
-    ring: [u64; DEPTH as usize],
+    /// A free slot holds 0, so a call in the last bytes of the address space empties the stack.
+    ring: [u64; DEPTH],
     /// Where the next address goes, modulo the depth.
-    top: u8,
-    len: u8,
+    top: usize,
 }
 
 impl ReturnStack {
-    pub const fn new() -> Self {
-        Self { ring: [0; DEPTH as usize], top: 0, len: 0 }
-    }
+    pub const EMPTY: Self = Self { ring: [0; DEPTH], top: 0 };
 
     #[inline(always)]
     pub fn clear(&mut self) {
-        self.len = 0;
+        while self.peek().is_some() {
+            self.pop();
+        }
     }
 
     #[inline(always)]
     pub fn push(&mut self, address: u64) {
-        if let Some(slot) = self.ring.get_mut(usize::from(self.top % DEPTH)) {
-            *slot = address;
+        if address == 0 {
+            return self.clear();
         }
+        self.push_known(address);
+    }
+
+    /// Pushes an address that is known not to be 0.
+    #[inline(always)]
+    pub fn push_known(&mut self, address: u64) {
+        self.set(self.top, address);
         self.top = self.top.wrapping_add(1);
-        self.len = self.len.wrapping_add((self.len < DEPTH).into());
+    }
+
+    /// As so many pushes and then pops: a stack that is nearly full loses its oldest entries.
+    #[inline(always)]
+    pub fn overwrite(&mut self, count: u8) {
+        // The free slots lie together, so the last one tells whether all are free.
+        let mut left = usize::from(count);
+        while left != 0 && self.at_depth(DEPTH.wrapping_sub(left)) != 0 {
+            left = left.wrapping_sub(1);
+            self.set(self.top.wrapping_add(left), 0);
+        }
     }
 
     #[inline(always)]
     pub fn peek(&self) -> Option<u64> {
-        self.at_depth(0)
+        Some(self.at_depth(0)).filter(|&address| address != 0)
     }
 
     #[inline(always)]
     pub fn pop(&mut self) -> Option<u64> {
         let address = self.peek();
         self.top = self.top.wrapping_sub(1);
-        self.len = self.len.saturating_sub(1);
+        self.set(self.top, 0);
         address
     }
 
     #[inline(always)]
-    fn at_depth(&self, depth: u8) -> Option<u64> {
-        let slot = self.top.wrapping_sub(1).wrapping_sub(depth) % DEPTH;
-        self.ring.get(usize::from(slot)).copied().filter(|_| depth < self.len)
+    fn set(&mut self, slot: usize, address: u64) {
+        self.ring.get_mut(slot % DEPTH).into_iter().for_each(|slot| *slot = address);
+    }
+
+    #[inline(always)]
+    fn at_depth(&self, depth: usize) -> u64 {
+        self.ring.get(self.top.wrapping_sub(1).wrapping_sub(depth) % DEPTH).copied().unwrap_or(0)
     }
 }
 

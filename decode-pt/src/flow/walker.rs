@@ -1,12 +1,14 @@
 //! Walks through the code, a span at a time, as far as one packet proves.
 
 use ptdec_core::span::{Span, View};
-use ptdec_core::x86::Class;
+use ptdec_core::x86::{Class, Mode};
 use ptdec_core::{Block, Cause, Exit, FlowSink, Memory};
 
 use super::returns::ReturnStack;
 use super::rules::{Goal, Move, Resumption, follow};
-use crate::{Config, Erratum, Memo};
+use crate::config::Settings;
+use crate::packed::Packed;
+use crate::{Erratum, Memo};
 
 /// A walk that needs no trace for this many spans, of up to 16 instructions, is given up.
 const LONGEST_WALK: u32 = 1 << 20;
@@ -24,7 +26,7 @@ pub enum Stop {
     /// The same call will go on from here.
     Paused,
     /// With the instruction that was reached, if the code is involved.
-    Fault(Cause, Option<u64>),
+    Fault(Cause, Packed),
 }
 
 /// How a walk ended.
@@ -51,38 +53,56 @@ pub struct Walker {
 }
 
 impl Walker {
+    #[inline(always)]
     pub fn new() -> Self {
         Self {
             ip: 0,
-            view: View::default(),
+            view: View::new(Mode::Bits64),
             is_speculative: false,
-            returns: ReturnStack::new(),
+            returns: ReturnStack::EMPTY,
             unanchored: 0,
             guard: LoopGuard::default(),
         }
     }
 
     /// Delivers the blocks up to `goal`. A `Goal::Count` includes the unanchored instructions.
+    ///
+    /// Reading a span and following it are called in turn, not one from the other, so that they
+    /// share their room on a small stack.
+    #[inline(never)]
     pub fn walk(
         &mut self,
-        goal: Goal,
-        config: &Config,
+        goal: &Goal,
+        settings: &Settings,
         context: &mut Context<'_, '_>,
     ) -> Result<Arrival, Stop> {
-        let result = loop {
-            let rest = match goal {
-                Goal::Reach(address) if address == self.ip => break Ok(Arrival::Met),
-                Goal::Count(count) if count <= self.unanchored => break Ok(Arrival::Met),
-                Goal::Count(count) => Goal::Count(count.wrapping_sub(self.unanchored)),
-                goal => goal,
-            };
-            if context.sink.wants_pause() {
+        let mut span = Span::default();
+        loop {
+            if self.is_at(goal) {
+                return self.arrive(goal, Ok(Arrival::Met));
+            } else if context.sink.wants_pause() {
                 return Err(Stop::Paused);
             }
-            if let Some(result) = self.advance(rest, config, context).transpose() {
-                break result;
+            let read = context.memo.read(context.memory, &self.view, self.ip, &mut span);
+            if let Some(result) =
+                self.advance(read.map(|()| &mut span), goal, settings, context.sink)
+            {
+                return self.arrive(goal, result);
             }
-        };
+        }
+    }
+
+    #[inline(never)]
+    fn is_at(&self, goal: &Goal) -> bool {
+        match *goal {
+            Goal::Reach(address) => address == self.ip,
+            Goal::Count(count) => count <= self.unanchored,
+            _ => false,
+        }
+    }
+
+    #[inline(always)]
+    fn arrive(&mut self, goal: &Goal, result: Result<Arrival, Stop>) -> Result<Arrival, Stop> {
         self.guard = LoopGuard::default();
         if !matches!(goal, Goal::Pass(_)) {
             self.unanchored = 0;
@@ -91,10 +111,13 @@ impl Walker {
     }
 
     /// Whether a walk of at most `limit` instructions that needs no trace comes to `address`.
+    #[inline(never)]
     pub fn can_reach(&self, address: u64, limit: u32, context: &mut Context<'_, '_>) -> bool {
-        let (mut ip, mut walked) = (self.ip, 0_u32);
+        let (mut ip, mut walked, mut span) = (self.ip, 0_u32, Span::default());
         while ip != address && walked < limit {
-            let Ok(span) = context.memo.span(context.memory, &self.view, ip) else { return false };
+            if context.memo.read(context.memory, &self.view, ip, &mut span).is_err() {
+                return false;
+            }
             match follow(&span, Goal::Reach(address)) {
                 Move::Run(count) => return walked.wrapping_add(count.into()) <= limit,
                 Move::Pass => {
@@ -107,111 +130,110 @@ impl Walker {
     }
 
     /// Whether the next instruction is VMLAUNCH or VMRESUME.
+    #[inline(never)]
     pub fn is_at_vm_entry(&self, context: &mut Context<'_, '_>) -> bool {
-        let span = context.memo.span(context.memory, &self.view, self.ip);
-        span.is_ok_and(|span| span.count() == 1 && span.class() == Class::VmEntry)
+        let mut span = Span::default();
+        let result = context.memo.read(context.memory, &self.view, self.ip, &mut span);
+        result.is_ok() && span.count() == 1 && span.class() == Class::VmEntry
     }
 
+    #[inline(never)]
     fn advance(
         &mut self,
-        goal: Goal,
-        config: &Config,
-        context: &mut Context<'_, '_>,
-    ) -> Result<Option<Arrival>, Stop> {
-        let span = context.memo.span(context.memory, &self.view, self.ip);
-        let span = span.map_err(|cause| Stop::Fault(cause, Some(self.ip)))?;
-        let sink = &mut *context.sink;
-        match follow(&span, goal) {
-            Move::Pass if goal == Goal::Leave(None) && leaves_unannounced(&span, config) => {
-                return Ok(Some(self.leave(span, Some(span.target()), sink)));
-            }
-            Move::Pass => {
-                self.pass(span, goal, sink);
-                // A count ends of itself, and may well go round a loop.
-                if !matches!(goal, Goal::Count(_)) && self.guard.is_stuck_at(self.ip) {
-                    return Err(Stop::Fault(Cause::EndlessLoop, Some(self.ip)));
-                }
-                return Ok(None);
-            }
-            Move::Run(count) => {
-                let part = span.prefix(count);
-                self.pass(part, goal, sink);
-                return Ok(Some(Arrival::Passed(part.last())));
-            }
-            Move::Conditional(true) => self.take(span, span.target(), sink),
-            Move::Conditional(false) => self.deliver(span, Exit::Through, span.end(), sink),
-            Move::Return => match self.returns.peek() {
-                Some(target) => self.take(span, target, sink),
-                None => return Err(self.fail(span, Cause::BadReturn, sink)),
-            },
-            Move::Indirect(target) => self.take(span, target, sink),
-            Move::Leave(count) => {
-                let next = if let Goal::Leave(next) = goal { next } else { None };
-                return Ok(Some(self.leave(span.prefix(count), next, sink)));
-            }
-            Move::Wait => return Ok(Some(Arrival::Waiting)),
-            Move::Mismatch => return Err(self.fail(span, Cause::TraceMismatch, sink)),
+        span: Result<&mut Span, Cause>,
+        goal: &Goal,
+        settings: &Settings,
+        sink: &mut dyn FlowSink,
+    ) -> Option<Result<Arrival, Stop>> {
+        let fault = |cause, ip| Some(Err(Stop::Fault(cause, Packed::some(ip))));
+        let span = match span {
+            Ok(span) => span,
+            Err(cause) => return fault(cause, self.ip),
+        };
+        let mut goal = match *goal {
+            Goal::Count(count) => Goal::Count(count.wrapping_sub(self.unanchored)),
+            goal => goal,
+        };
+        let mut movement = follow(span, goal);
+        if movement == Move::Pass && goal == Goal::Leave(None) && leaves_unannounced(span, settings)
+        {
+            (movement, goal) = (Move::Leave(span.count()), Goal::Leave(Some(span.target())));
         }
-        Ok(Some(Arrival::Met))
-    }
-
-    fn pass(&mut self, span: Span, goal: Goal, sink: &mut dyn FlowSink) {
-        if let Goal::Pass(_) | Goal::Count(_) = goal {
+        if let Move::Run(count) | Move::Leave(count) = movement {
+            span.truncate(count);
+        }
+        let (exit, next) = match (movement, goal) {
+            (Move::Wait, _) => return Some(Ok(Arrival::Waiting)),
+            (Move::Pass | Move::Run(_), _) if span.class().is_direct() => {
+                (Exit::Taken, Some(span.target()))
+            }
+            (Move::Pass | Move::Run(_) | Move::Conditional(false), _) => {
+                (Exit::Through, Some(span.end()))
+            }
+            (Move::Conditional(true), _) => (Exit::Taken, Some(span.target())),
+            (Move::Return, _) if self.returns.peek().is_some() => {
+                (Exit::Taken, self.returns.peek())
+            }
+            (Move::Indirect(target), _) => (Exit::Taken, Some(target)),
+            (Move::Leave(_), Goal::Leave(to)) => (Exit::Left, to),
+            _ => (Exit::Unknown, None),
+        };
+        self.deliver(span, exit, next, sink);
+        if let (Move::Pass | Move::Run(_), Goal::Pass(_) | Goal::Count(_)) = (movement, goal) {
             self.unanchored = self.unanchored.saturating_add(span.count().into());
         }
-        if span.class().is_direct() {
-            self.take(span, span.target(), sink);
-        } else {
-            self.deliver(span, Exit::Through, span.end(), sink);
+        match (movement, exit) {
+            (Move::Return, Exit::Unknown) => fault(Cause::BadReturn, span.last()),
+            (_, Exit::Unknown) => fault(Cause::TraceMismatch, span.last()),
+            (_, Exit::Left) => Some(Ok(Arrival::Left(Resumption::after(span)))),
+            (Move::Run(_), _) => Some(Ok(Arrival::Passed(span.last()))),
+            // A count ends of itself, and may well go round a loop.
+            (Move::Pass, _)
+                if matches!(goal, Goal::Count(_)) || !self.guard.is_stuck_at(self.ip) =>
+            {
+                None
+            }
+            (Move::Pass, _) => fault(Cause::EndlessLoop, self.ip),
+            _ => Some(Ok(Arrival::Met)),
         }
     }
 
-    fn take(&mut self, span: Span, target: u64, sink: &mut dyn FlowSink) {
-        if span.class().is_call() {
+    /// A block that leaves the traced code does not touch the return stack: the other half of its
+    /// call or return is not traced.
+    #[inline(never)]
+    fn deliver(&mut self, span: &Span, exit: Exit, next: Option<u64>, sink: &mut dyn FlowSink) {
+        if exit == Exit::Taken && span.class().is_call() {
             self.returns.push(span.end());
-        } else if span.class() == Class::Return {
+        } else if exit == Exit::Taken && span.class() == Class::Return {
             self.returns.pop();
         }
-        self.deliver(span, Exit::Taken, target, sink);
-    }
-
-    fn deliver(&mut self, span: Span, exit: Exit, next: u64, sink: &mut dyn FlowSink) {
-        sink.block(&Block::new(span, exit, Some(next), self.is_speculative));
-        self.ip = next;
-    }
-
-    /// The return stack stays as it is: the other half of this call or return is not traced.
-    fn leave(&self, span: Span, next: Option<u64>, sink: &mut dyn FlowSink) -> Arrival {
-        sink.block(&Block::new(span, Exit::Left, next, self.is_speculative));
-        Arrival::Left(Resumption::after(&span))
-    }
-
-    fn fail(&self, span: Span, cause: Cause, sink: &mut dyn FlowSink) -> Stop {
-        sink.block(&Block::new(span, Exit::Unknown, None, self.is_speculative));
-        Stop::Fault(cause, Some(span.last()))
+        if let (Exit::Taken | Exit::Through, Some(next)) = (exit, next) {
+            self.ip = next;
+        }
+        sink.block(&Block::new(span, exit, next, self.is_speculative));
     }
 }
 
 /// SKL014: the TIP.PGD of a direct branch out of the filter range has no address.
-fn leaves_unannounced(span: &Span, config: &Config) -> bool {
-    config.errata.contains(Erratum::Skl014)
+fn leaves_unannounced(span: &Span, settings: &Settings) -> bool {
+    settings.errata.contains(Erratum::Skl014)
         && span.class().is_direct()
-        && config.filters_out(span.target())
+        && settings.filters_out(span.target())
 }
 
 /// Notices a cycle within three rounds of it, by Brent's method.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct LoopGuard {
-    mark: Option<u64>,
+    mark: Packed,
     spans: u32,
 }
 
 impl LoopGuard {
     fn is_stuck_at(&mut self, ip: u64) -> bool {
-        let is_back = self.mark == Some(ip);
+        let is_back = self.mark.get() == Some(ip);
         self.spans = self.spans.wrapping_add(1);
         if self.spans.is_power_of_two() {
-            self.mark = Some(ip);
+            self.mark = Packed::some(ip);
         }
         is_back || self.spans > LONGEST_WALK
     }

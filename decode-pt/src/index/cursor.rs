@@ -15,6 +15,9 @@ use crate::Memo;
 /// Instructions from one place of the anchor to the next.
 const STRIDE: u64 = 2048;
 
+/// The same, on the way to a target that is far off.
+const LONG_STRIDE: u64 = 8 * STRIDE;
+
 const WINDOW: usize = 64;
 
 /// One run of one instruction.
@@ -104,7 +107,7 @@ impl<'a, 'storage, H: History> Cursor<'a, 'storage, H> {
 
     /// Moves to the first instruction whose time is `tsc` or later.
     pub fn seek_time(&mut self, tsc: u64) -> Option<Place> {
-        self.rewind(|tally| tally.tsc < Some(tsc));
+        self.approach(u64::MAX, |tally| tally.tsc < Some(tsc));
         let mut found = None;
         self.scan(|_, before| {
             found = found.or((before.tsc >= Some(tsc)).then_some(before.instructions));
@@ -144,7 +147,7 @@ impl<'a, 'storage, H: History> Cursor<'a, 'storage, H> {
 
     /// Shows `is_enough` the number and address of each of `numbers`, until soon after it is true.
     fn visit(&mut self, numbers: Range<u64>, mut is_enough: impl FnMut(u64, u64) -> bool) {
-        self.rewind(|tally| tally.instructions <= numbers.start);
+        self.approach_number(numbers.start);
         self.scan(|block, before| {
             let inside = numbered(block, before).filter(|(number, _)| numbers.contains(number));
             inside.fold(end(block, before) >= numbers.end, |enough, (number, ip)| {
@@ -158,7 +161,7 @@ impl<'a, 'storage, H: History> Cursor<'a, 'storage, H> {
         let first = number.saturating_sub(behind);
         let wanted = first..first.saturating_add(WINDOW as u64);
         let mut window = self.window;
-        self.rewind(|tally| tally.instructions <= number);
+        self.approach_number(number);
         let decoded = self.scan(|block, before| {
             if end(block, before) > wanted.start && before.instructions < wanted.end {
                 keep(&mut window, &wanted, block, before);
@@ -169,13 +172,33 @@ impl<'a, 'storage, H: History> Cursor<'a, 'storage, H> {
         self.in_window = wanted.start.max(decoded.start)..wanted.end.min(decoded.end);
     }
 
-    /// Puts the anchor at the latest known point whose tally `is_early`, or at the start.
-    fn rewind(&mut self, is_early: impl Fn(&Tally) -> bool) {
+    /// The anchor stays a stride short, so that the next steps back need no checkpoint.
+    fn approach_number(&mut self, number: u64) {
+        self.approach(number.saturating_sub(STRIDE), |tally| tally.instructions <= number);
+    }
+
+    /// Puts the anchor at a late point whose tally `is_early`, or at the start. It goes on from a
+    /// checkpoint only up to the instruction `limit`.
+    fn approach(&mut self, limit: u64, is_early: impl Fn(&Tally) -> bool) {
         let checkpoint = self.index.last_checkpoint(&is_early);
         let position = checkpoint.map_or(0, |checkpoint| checkpoint.restart.position);
         if !is_early(&self.anchor.tally) || self.anchor.position < position {
             let restored = checkpoint.map(|checkpoint| self.index.restore(checkpoint));
             self.anchor = restored.unwrap_or_else(|| self.index.start());
+        }
+        while self.anchor.tally.instructions.saturating_add(STRIDE) < limit {
+            let mut pass = self.anchor.clone();
+            let instructions = pass.tally.instructions.saturating_add(LONG_STRIDE).min(limit);
+            pass.advance(
+                Until { instructions, ..Until::END },
+                &mut self.history,
+                &mut self.memo,
+                &mut (),
+            );
+            if pass.is_finished || !is_early(&pass.tally) {
+                break;
+            }
+            self.anchor = pass;
         }
     }
 

@@ -10,8 +10,9 @@ mod pass;
 use ptdec_core::{Block, Error, Event, FlowSink};
 
 use crate::flow::restart::Restart;
+use crate::kernel::first_psb;
 use crate::packet::PSB;
-use crate::{Config, FlowDecoder, Memo, find_psb};
+use crate::{Config, FlowDecoder, Memo};
 pub use cursor::{Cursor, Place};
 pub use history::History;
 use pass::{Pass, Tally, Until, Visitor};
@@ -76,7 +77,7 @@ pub struct Index<'a> {
 impl<'a> Index<'a> {
     /// The number of checkpoints with which each PSB of `trace` gets one.
     pub fn checkpoints_for(trace: &[u8]) -> usize {
-        psb_positions(trace).fold(0, |count, _| count.wrapping_add(1))
+        count(psb_positions(trace, false))
     }
 
     /// Decodes `trace` once. `sink` is given its blocks, events, errors and skipped bytes.
@@ -123,8 +124,13 @@ impl<'a> Index<'a> {
     }
 }
 
-fn psb_positions(trace: &[u8]) -> impl Iterator<Item = usize> {
-    let from = |start: usize| Some(start.wrapping_add(find_psb(trace.get(start..)?)?));
+fn count(items: impl Iterator) -> usize {
+    items.fold(0, |count, _| count.wrapping_add(1))
+}
+
+fn psb_positions(trace: &[u8], is_plain: bool) -> impl Iterator<Item = usize> {
+    let from =
+        move |start: usize| Some(start.wrapping_add(first_psb(trace.get(start..)?, is_plain)?));
     core::iter::successors(from(0), move |last| from(last.wrapping_add(PSB.len())))
 }
 
@@ -139,14 +145,15 @@ struct Builder<'a, 'lent, 'storage, S> {
 impl<S: FlowSink> Builder<'_, '_, '_, S> {
     /// Returns how many checkpoints it wrote.
     fn fill(&mut self, storage: &mut [Checkpoint]) -> usize {
-        let trace = self.index.trace;
-        let skipped = Index::checkpoints_for(trace).saturating_sub(1) / storage.len().max(1);
+        let Index { trace, config, .. } = self.index;
+        let psbs = || psb_positions(trace, config.plain_kernels);
+        let skipped = count(psbs()).saturating_sub(1) / storage.len().max(1);
         let mut to_skip = 0_usize;
         let is_due = |_: &usize| {
             to_skip = to_skip.checked_sub(1).unwrap_or(skipped);
             to_skip == skipped
         };
-        let mut positions = psb_positions(trace).filter(is_due).peekable();
+        let mut positions = psbs().filter(is_due).peekable();
         let mut count = 0_usize;
         while let (Some(position), Some(slot)) = (positions.next(), storage.get_mut(count)) {
             let next = positions.peek().copied().unwrap_or(usize::MAX);
@@ -168,10 +175,7 @@ impl<S: FlowSink> Builder<'_, '_, '_, S> {
         let checkpoint = Checkpoint { restart, tally: self.pass.tally };
         let mut probe = self.index.restore(&checkpoint);
         let until = Until { position: next, sync, ..Until::END };
-        while !probe.has_reached(next)
-            && !probe.advance(until, self.history, self.memo, &mut |_: &Block, _: &Tally| {})
-        {
-        }
+        while !probe.has_reached(next) && !probe.advance(until, self.history, self.memo, &mut ()) {}
         let agrees =
             probe.tally == checkpoint.tally && probe.decoder.agrees_with(&self.pass.decoder);
         agrees.then_some(checkpoint)

@@ -31,6 +31,9 @@ impl Until {
 
 /// Is shown the flow that a [`Pass`] decodes.
 pub trait Visitor {
+    /// If not, blocks may be only counted, which is twice as fast.
+    const NEEDS_BLOCKS: bool = true;
+
     fn block(&mut self, block: &Block, before: &Tally);
 
     fn event(&mut self, _: &Event) {}
@@ -45,6 +48,13 @@ impl<F: FnMut(&Block, &Tally)> Visitor for F {
     fn block(&mut self, block: &Block, before: &Tally) {
         self(block, before);
     }
+}
+
+/// Wants to see nothing.
+impl Visitor for () {
+    const NEEDS_BLOCKS: bool = false;
+
+    fn block(&mut self, _: &Block, _: &Tally) {}
 }
 
 #[derive(Clone, Debug)]
@@ -134,6 +144,15 @@ impl<V: Visitor> FlowSink for Counter<'_, V> {
         self.tally.in_gap = false;
     }
 
+    #[inline(always)]
+    fn passes_over(&mut self, instructions: u64) -> bool {
+        if !V::NEEDS_BLOCKS {
+            self.tally.instructions = self.tally.instructions.wrapping_add(instructions);
+            self.tally.in_gap &= instructions == 0;
+        }
+        !V::NEEDS_BLOCKS
+    }
+
     #[inline]
     fn event(&mut self, event: &Event) {
         match event.kind {
@@ -164,7 +183,4 @@ impl<V: Visitor> FlowSink for Counter<'_, V> {
     fn wants_pause(&self) -> bool {
         self.tally.instructions >= self.until.instructions
     }
-
-    /// Counts that an earlier sink left in the memo are not this trace's.
-    fn repeated(&mut self, _: &Block, _: u64) {}
 }

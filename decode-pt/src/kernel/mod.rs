@@ -1,15 +1,15 @@
-//! Byte searches, each in plain Rust and in vector instructions.
+//! Byte searches and counts, each in plain Rust and in vector instructions.
 
-mod plain;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-mod x86;
+#[path = "x86/mod.rs"]
+mod best;
+mod plain;
 
 #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
 use plain as best;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-use x86 as best;
 
-pub(crate) use best::classify;
+use crate::PacketKind::{self, *};
+pub(crate) use best::{census, classify};
 
 /// The bytes that are classified at once.
 pub(crate) const STRETCH: usize = 64;
@@ -22,6 +22,20 @@ pub(crate) struct Classes {
     pub headers: u64,
 }
 
+/// The kinds of packet that a census counts.
+pub(crate) const USUAL: [PacketKind; 16] = [
+    Pad, ShortTnt, Tip, TipPge, TipPgd, Fup, Cyc, Mtc, Tsc, ModeExec, ModeTsx, Psb, PsbEnd, Cbr,
+    Pip, Vmcs,
+];
+
+/// A row of packets, counted.
+#[derive(Default)]
+pub(crate) struct Census {
+    pub size: usize,
+    /// In the order of [`USUAL`].
+    pub counts: [u64; USUAL.len()],
+}
+
 /// The offset of the first 16 bytes that match a PSB.
 pub(crate) fn find_pattern(bytes: &[u8], is_plain: bool) -> Option<usize> {
     if is_plain { plain::find_pattern(bytes) } else { best::find_pattern(bytes) }
@@ -32,7 +46,11 @@ pub(crate) fn find_pattern(bytes: &[u8], is_plain: bool) -> Option<usize> {
 /// Where the PSB's pattern runs on for more than 16 bytes, its start belongs to the packet before,
 /// so the last 16 count.
 pub fn find_psb(bytes: &[u8]) -> Option<usize> {
-    let start = find_pattern(bytes, false)?;
+    first_psb(bytes, false)
+}
+
+pub(crate) fn first_psb(bytes: &[u8], is_plain: bool) -> Option<usize> {
+    let start = find_pattern(bytes, is_plain)?;
     let (pairs, _) = bytes.get(start.wrapping_add(16)..)?.as_chunks::<2>();
     let more = pairs.iter().take_while(|&&pair| pair == [0x02, 0x82]).count();
     Some(start.wrapping_add(more.wrapping_mul(2)))

@@ -1,6 +1,6 @@
 //! The kernels without vector instructions. These define the answers.
 
-use super::{Classes, STRETCH};
+use super::{Census, Classes, STRETCH};
 use crate::packet::PSB;
 
 /// The offset of the first 16 bytes that match a PSB.
@@ -30,4 +30,10 @@ pub fn classify(stretch: &[u8; STRETCH]) -> Classes {
     let mask =
         |is: fn(u8) -> bool| stretch.iter().rfold(0, |mask, &byte| mask << 1 | u64::from(is(byte)));
     Classes { zeros: mask(|byte| byte == 0), headers: mask(|byte| byte & 1 != 0 || byte == 2) }
+}
+
+/// Without vector instructions, the packet loops do the counting.
+#[cfg_attr(all(target_arch = "x86_64", target_feature = "sse2"), expect(dead_code))]
+pub fn census(_: &[u8]) -> Option<Census> {
+    None
 }

@@ -1,20 +1,52 @@
 //! Gives a sink what steps hold: one step in order, or all of them by their counts.
 
-use ptdec_core::span::{Span, View};
 use ptdec_core::{Block, Exit, FlowSink};
 
+use super::path::{BLOCK_WORDS, Form, Link, join};
 use super::spans::{Node, Place, Spans};
-use super::step::{Link, Query, RETURNS, Step, join};
-use super::{Memo, steps};
+use super::step::{Ending, LOOPS, Query, RETURNS, Step};
+use super::{Tables, steps};
 use crate::flow::returns::ReturnStack;
-use crate::flow::rules::{Goal, Resumption};
+
+/// So that a sink that pauses often does not have a long run measured again and again.
+const MOST_ROUNDS_AT_ONCE: usize = 1024;
 
 /// What the memo holds, for as long as nothing is added.
 pub struct Known<'a> {
     slots: &'a mut [Step],
+    paths: KnownPaths<'a>,
+    pub spans: &'a Spans<'a>,
+}
+
+/// The same storage, in two ways.
+struct KnownPaths<'a> {
+    blocks: &'a [Block],
     words: &'a [u32],
-    nodes: &'a [Node],
-    spans: &'a Spans<'a>,
+}
+
+impl KnownPaths<'_> {
+    #[inline(always)]
+    fn deliver(&self, step: &mut Step, sink: &mut impl FlowSink) {
+        match Form::of(sink) {
+            Form::Counts => step.count = step.count.wrapping_add(1),
+            Form::Addresses => {
+                let path = self.words.get(step.path()).unwrap_or_default();
+                path.as_chunks().0.iter().for_each(|&address| sink.instruction(join(address)));
+            }
+            Form::Blocks if sink.passes_over(step.count) => {}
+            Form::Blocks => {
+                if let Some(blocks @ [_, ..]) = self.blocks(step) {
+                    sink.blocks(blocks);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn blocks(&self, step: &Step) -> Option<&[Block]> {
+        let first = step.path as usize / BLOCK_WORDS;
+        self.blocks.get(first..first.wrapping_add(usize::from(step.path_len) / BLOCK_WORDS))
+    }
 }
 
 impl Known<'_> {
@@ -24,130 +56,116 @@ impl Known<'_> {
         &mut self,
         query: Query,
         returns: &mut ReturnStack,
-        is_speculative: bool,
         sink: &mut impl FlowSink,
-    ) -> Option<Step> {
+    ) -> Option<(&Step, Ending)> {
         let step = steps::find(self.slots, query)?;
-        if !sink.needs_order() {
-            step.count = step.count.wrapping_add(1);
-        } else if sink.takes_addresses() {
-            if let Some((high, lows)) = path(self.words, step).split_first_chunk() {
-                let high = join(*high);
-                lows.iter().for_each(|&low| sink.instruction(high | u64::from(low)));
-            }
-        } else {
-            let mut path = links(self.words, step);
-            while let [link, later @ ..] = path {
-                sink.block(&block(self.nodes, query, step.next, link, later, is_speculative));
-                path = later;
-            }
-        }
-        if step.calls == RETURNS {
+        self.paths.deliver(step, sink);
+        if step.is_plain() {
+            return Some((step, Ending::Done));
+        } else if step.calls == RETURNS {
             returns.pop();
-        } else if step.calls != 0 {
-            let start = (step.path as usize).wrapping_add(step.path_len.into());
-            for call in 0..usize::from(step.calls) {
-                let Some(&to) =
-                    self.words.get(start.wrapping_add(2 * call)..).and_then(<[u32]>::first_chunk)
-                else {
-                    break;
-                };
-                returns.push(join(to));
+        } else if step.calls == LOOPS {
+            return Some((step, Ending::Loops));
+        } else {
+            // Most steps have one, which a counted loop would be unrolled for nothing.
+            let (mut at, mut left) = (step.path().end, step.open_calls());
+            while left != 0
+                && let Some(&[low, high]) = self.paths.words.get(at..at.wrapping_add(2))
+            {
+                returns.push_known(join([low, high]));
+                (at, left) = (at.wrapping_add(2), left.wrapping_sub(1));
+            }
+            returns.overwrite(step.closed_calls());
+        }
+        Some((step, step.ending()))
+    }
+
+    /// Runs a step that loops again for each `byte` that `bytes` starts with, until a pause.
+    /// Returns how often.
+    #[inline(always)]
+    pub fn go_round(
+        &mut self,
+        place: Place,
+        byte: u8,
+        bytes: &[u8],
+        sink: &mut impl FlowSink,
+    ) -> usize {
+        let Some(step) = steps::find(self.slots, Query::short_tnt(place, byte)) else { return 0 };
+        let mut rounds = 0_usize;
+        if Form::of(sink) == Form::Counts {
+            rounds = run_length(byte, bytes);
+            step.count = step.count.wrapping_add(rounds as u64);
+        } else if let (Form::Blocks, Some(blocks)) = (Form::of(sink), self.paths.blocks(step)) {
+            let ahead = bytes.get(..MOST_ROUNDS_AT_ONCE).unwrap_or(bytes);
+            if let taken @ 1.. = sink.takes_rounds(blocks, run_length(byte, ahead)) {
+                return taken;
             }
         }
-        Some(*step)
-    }
-
-    #[inline(always)]
-    pub fn place(&self, view: &View, ip: u64) -> Option<Place> {
-        self.spans.find(view, ip)
-    }
-
-    /// For a step that leaves the traced code.
-    #[inline(always)]
-    pub fn resumption(&self, step: &Step) -> Resumption {
-        self.spans.get(step.next).map_or(Resumption::Unknown, Resumption::after)
+        // The sink cannot change a copy, so its path is found once.
+        let mut copy = *step;
+        while bytes.get(rounds) == Some(&byte) && !sink.wants_pause() {
+            self.paths.deliver(&mut copy, sink);
+            rounds = rounds.wrapping_add(1);
+        }
+        step.count = copy.count;
+        rounds
     }
 }
 
-impl Memo<'_> {
+impl Tables<'_> {
     #[inline(always)]
-    pub(crate) fn known(&mut self) -> Option<Known<'_>> {
+    pub fn known(&mut self) -> Option<Known<'_>> {
         let slots = Some(self.steps.slots()).filter(|slots| !slots.is_empty())?;
-        Some(Known { slots, words: self.words, nodes: self.spans.nodes, spans: &self.spans })
+        let paths = KnownPaths { blocks: self.paths.blocks, words: self.paths.words() };
+        Some(Known { slots, paths, spans: &self.spans })
     }
 
-    /// Delivers the blocks that were only counted, through [`FlowSink::repeated`].
-    ///
-    /// [`FlowDecoder::finish`](crate::FlowDecoder::finish) does this. Call it to have exact counts
-    /// in the middle of a trace, or before using the memo with another sink.
+    /// Delivers the blocks that were only counted.
     pub fn flush(&mut self, sink: &mut (impl FlowSink + ?Sized)) {
-        if !self.holds_steps() || sink.needs_order() {
+        if self.paths.form != Form::Counts || sink.needs_order() {
             return;
         }
-        let (nodes, words) = (&*self.spans.nodes, &*self.words);
-        let totals = self.totals.get_mut(..self.spans.len().wrapping_mul(2)).unwrap_or_default();
+        let (nodes, words) = (self.spans.nodes(), self.paths.words());
+        let totals = self.totals.get_mut(..nodes.len().wrapping_mul(2)).unwrap_or_default();
         totals.fill(0);
         self.steps.for_each(|step| {
             let count = core::mem::take(&mut step.count);
-            let mut path = if count == 0 { &[] } else { links(words, step) };
+            let mut path = words.get(step.path()).filter(|_| count != 0).unwrap_or_default();
             while let [link, later @ ..] = path {
+                let link = Link(*link);
+                path = later;
                 // Most blocks are in many steps, and go to the same place in all of them.
                 if let Some(total) = totals.get_mut(link.index()) {
                     *total = total.wrapping_add(count);
-                } else {
-                    sink.repeated(
-                        &block(nodes, step.query(), step.next, link, later, false),
-                        count,
-                    );
+                } else if let Some((node, (target, later))) =
+                    nodes.get(link.place() as usize).zip(later.split_first_chunk())
+                {
+                    sink.repeated(&link.block(&node.span, join(*target)), count);
+                    path = later;
                 }
-                path = later;
             }
         });
         for (Node { span, .. }, &[through, taken]) in nodes.iter().zip(totals.as_chunks::<2>().0) {
             if through != 0 {
-                sink.repeated(&Block::new(*span, Exit::Through, Some(span.end()), false), through);
+                sink.repeated(&Block::new(span, Exit::Through, Some(span.end()), false), through);
             }
             if taken != 0 {
-                sink.repeated(&Block::new(*span, Exit::Taken, Some(span.target()), false), taken);
+                sink.repeated(&Block::new(span, Exit::Taken, Some(span.target()), false), taken);
             }
         }
     }
 }
 
+/// How often `bytes` starts with `byte`, as far as whole words tell.
 #[inline(always)]
-fn path<'a>(words: &'a [u32], step: &Step) -> &'a [u32] {
-    let start = step.path as usize;
-    words.get(start..start.wrapping_add(step.path_len.into())).unwrap_or_default()
-}
-
-#[inline(always)]
-fn links<'a>(words: &'a [u32], step: &Step) -> &'a [Link] {
-    zerocopy::transmute_ref!(path(words, step).as_chunks::<{ Link::WORDS }>().0)
-}
-
-/// The block at `link`, given the `later` ones of its step and where that step leads. Whatever a
-/// sink does not ask of it is never loaded.
-#[inline(always)]
-fn block(
-    nodes: &[Node],
-    query: Query,
-    after_step: Place,
-    link: &Link,
-    later: &[Link],
-    is_speculative: bool,
-) -> Block {
-    let span = |place: Place| nodes.get(place as usize).map(|node| &node.span);
-    let exit = if link.is_taken() { Exit::Taken } else { Exit::Through };
-    let (exit, next) = match (later.first(), query.goal()) {
-        (Some(next), _) => (exit, Some(next.start)),
-        (None, Goal::Leave(to)) if query.results().is_none() => (Exit::Left, to),
-        (None, _) => (exit, Some(span(after_step).map_or(0, Span::start))),
-    };
-    Block::new(
-        Span::from_outline(link.start, link.outline, span(link.place())),
-        exit,
-        next,
-        is_speculative,
-    )
+fn run_length(byte: u8, bytes: &[u8]) -> usize {
+    let mut length = 0_usize;
+    for word in bytes.as_chunks().0 {
+        let others = u64::from_le_bytes(*word) ^ u64::from_ne_bytes([byte; 8]);
+        if others != 0 {
+            return length.wrapping_add(others.trailing_zeros() as usize / 8);
+        }
+        length = length.wrapping_add(8);
+    }
+    length
 }

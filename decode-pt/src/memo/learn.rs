@@ -1,79 +1,135 @@
 //! Works out a step, by the walker's rules, the first time that it is needed.
 
-use ptdec_core::Memory;
 use ptdec_core::span::{Span, View};
 use ptdec_core::x86::Class;
-use zerocopy::IntoBytes;
+use ptdec_core::{Exit, Memory};
 
-use super::Memo;
-use super::spans::Place;
-use super::step::{Ending, Link, Query, RETURNS, Step, split};
+use super::Tables;
+use super::path::{BLOCK_WORDS, Form, Writer, split};
+use super::spans::{Place, Spans};
+use super::step::{Ending, LOOPS, Query, RETURNS, Step};
 use crate::Tnt;
 use crate::flow::rules::{Goal, Move, follow};
 
-/// The most words that a step takes. Longer steps, and all that end in an error, are left to the
-/// walker.
-pub const LONGEST_STEP: usize = 256;
+/// So that two counts fit in a byte, beside its special values.
+const MOST_OPEN_CALLS: usize = 14;
 
-const MOST_OPEN_CALLS: usize = 16;
-
-struct Draft {
-    step: Step,
-    /// The calls that the step has made and not yet returned from.
-    calls: [Place; MOST_OPEN_CALLS],
-    depth: usize,
-}
-
-impl Memo<'_> {
+impl Tables<'_> {
     /// Adds the step for `query`, if it can be kept.
+    #[inline(always)]
+    pub fn learn(
+        &mut self,
+        form: Form,
+        query: Query,
+        memory: &mut dyn Memory,
+        view: &View,
+    ) -> Option<()> {
+        // A copy for each form, in which that is a constant.
+        let learn = match form {
+            Form::Blocks => Self::learn_blocks,
+            Form::Addresses => Self::learn_addresses,
+            Form::Counts => Self::learn_counts,
+        };
+        learn(self, query, memory, view)
+    }
+
     #[inline(never)]
-    pub(crate) fn learn(
+    fn learn_blocks(&mut self, query: Query, memory: &mut dyn Memory, view: &View) -> Option<()> {
+        self.learn_as(Form::Blocks, query, memory, view)
+    }
+
+    #[inline(never)]
+    fn learn_addresses(
         &mut self,
         query: Query,
         memory: &mut dyn Memory,
         view: &View,
     ) -> Option<()> {
-        if self.is_short_of_room() {
-            return None;
-        }
-        let step = Step::new(query, self.words_len as u32);
-        let mut draft = Draft { step, calls: [0; MOST_OPEN_CALLS], depth: 0 };
-        draft.step.next = query.place;
-        match query.results() {
-            Some(bits) => self.follow_results(&mut draft, bits, memory, view)?,
-            None => self.follow_address(&mut draft, query.goal(), memory, view)?,
-        }
-        let mut end = self.words_len.wrapping_add(draft.step.path_len.into());
-        for &call in draft.calls.get(..draft.depth)? {
-            *self.words.get_mut(end..)?.first_chunk_mut()? = split(self.spans.get(call)?.end());
-            (end, draft.step.calls) = (end.wrapping_add(2), draft.depth as u8);
-        }
-        self.steps.insert(draft.step)?;
-        self.words_len = end;
-        Some(())
+        self.learn_as(Form::Addresses, query, memory, view)
+    }
+
+    #[inline(never)]
+    fn learn_counts(&mut self, query: Query, memory: &mut dyn Memory, view: &View) -> Option<()> {
+        self.learn_as(Form::Counts, query, memory, view)
     }
 
     #[inline(always)]
-    fn follow_results(
+    fn learn_as(
         &mut self,
-        draft: &mut Draft,
-        bits: Tnt,
+        form: Form,
+        query: Query,
         memory: &mut dyn Memory,
         view: &View,
     ) -> Option<()> {
-        let mut stop = 1_u64 << bits.len();
-        while stop > 1 {
-            let is_taken = bits.0 & stop >> 1 != 0;
-            let span = self.spans.get(draft.step.next)?;
-            match follow(span, Goal::Bit(is_taken)) {
+        if self.steps.is_full() {
+            return None;
+        }
+        let mut step = Step::new(query, self.paths.len as u32);
+        let mut calls = [0; MOST_OPEN_CALLS];
+        let (spans, path) = (&mut self.spans, self.paths.writer()?);
+        let mut draft = Draft {
+            form,
+            place: query.place,
+            path,
+            calls: &mut calls,
+            depth: 0,
+            deepest: 0,
+            spans,
+            memory,
+            view,
+        };
+        match query.results() {
+            Some(bits) => draft.follow_results(&mut step, bits)?,
+            None => draft.follow_address(&mut step, query.goal())?,
+        }
+        (step.next, step.path_len) = (draft.place, draft.path.len as u16);
+        step.count = draft.path.instructions;
+        for &call in draft.calls.get(..draft.depth)? {
+            draft.path.put(split(draft.spans.get(call)?.end()))?;
+        }
+        if draft.deepest != 0 {
+            step.set_calls(draft.depth as u8, draft.deepest as u8);
+        }
+        if step.next == query.place && step.is_plain() && query.results().is_some() {
+            step.calls = LOOPS;
+        }
+        let unit = if form == Form::Blocks { BLOCK_WORDS } else { 1 };
+        let len = draft.path.len.checked_next_multiple_of(unit)?;
+        self.steps.insert(step)?;
+        self.paths.len = self.paths.len.wrapping_add(len);
+        Some(())
+    }
+}
+
+struct Draft<'a, 'storage> {
+    form: Form,
+    /// The span that runs next.
+    place: Place,
+    path: Writer<'a>,
+    /// The calls that the step has made and not yet returned from.
+    calls: &'a mut [Place; MOST_OPEN_CALLS],
+    depth: usize,
+    deepest: usize,
+    spans: &'a mut Spans<'storage>,
+    memory: &'a mut dyn Memory,
+    view: &'a View,
+}
+
+impl Draft<'_, '_> {
+    #[inline(always)]
+    fn follow_results(&mut self, step: &mut Step, bits: Tnt) -> Option<()> {
+        let mut next_bit = 1_u64 << bits.len() >> 1;
+        while next_bit != 0 {
+            match follow(self.span()?, Goal::Bit(bits.0 & next_bit != 0)) {
+                Move::Conditional(is_taken) => self.go_on(is_taken)?,
                 Move::Pass => {
-                    self.pass(draft, span.class(), memory, view)?;
+                    self.pass()?;
                     continue;
                 }
-                Move::Conditional(is_taken) => self.go_on(draft, is_taken, memory, view)?,
-                Move::Return if draft.depth > 0 => {
-                    self.append(&mut draft.step, true, true)?;
-                    draft.step.next = self.successor(draft.pop()?, false, memory, view)?;
+                Move::Return if self.depth > 0 => {
+                    let call = self.pop()?;
+                    self.leave_span(Exit::Taken, Some(self.spans.get(call)?.end()))?;
+                    self.place = self.spans.successor(call, false, self.memory, self.view)?;
                 }
                 movement => {
                     let ending = match movement {
@@ -81,39 +137,34 @@ impl Memo<'_> {
                         Move::Wait => Ending::AwaitsTip,
                         _ => return None,
                     };
-                    draft.step.leave_results(Tnt(bits.0 & (stop - 1) | stop), ending);
+                    let stop = next_bit << 1;
+                    step.leave_results(Tnt(bits.0 & stop.wrapping_sub(1) | stop), ending);
                     break;
                 }
             }
-            stop >>= 1;
+            next_bit >>= 1;
         }
         Some(())
     }
 
     #[inline(always)]
-    fn follow_address(
-        &mut self,
-        draft: &mut Draft,
-        goal: Goal,
-        memory: &mut dyn Memory,
-        view: &View,
-    ) -> Option<()> {
+    fn follow_address(&mut self, step: &mut Step, goal: Goal) -> Option<()> {
         loop {
-            let span = self.spans.get(draft.step.next)?;
+            let span = self.span()?;
             let class = span.class();
-            match follow(span, goal) {
-                Move::Pass => self.pass(draft, class, memory, view)?,
-                Move::Leave(count) if count == span.count() => {
-                    return self.append(&mut draft.step, false, true);
+            match (follow(span, goal), goal) {
+                (Move::Pass, _) => self.pass()?,
+                (Move::Leave(count), Goal::Leave(to)) if count == span.count() => {
+                    return self.leave_span(Exit::Left, to);
                 }
-                Move::Indirect(target) => {
-                    self.append(&mut draft.step, true, true)?;
+                (Move::Indirect(target), _) => {
+                    self.leave_span(Exit::Taken, Some(target))?;
                     if class.is_call() {
-                        draft.push()?;
-                    } else if class == Class::Return && draft.pop().is_none() {
-                        draft.step.calls = RETURNS;
+                        self.push()?;
+                    } else if class == Class::Return && self.pop().is_none() {
+                        step.calls = RETURNS;
                     }
-                    draft.step.next = self.place(memory, view, target).ok()??;
+                    self.place = self.spans.place(self.memory, self.view, target)?;
                     return Some(());
                 }
                 _ => return None,
@@ -122,109 +173,38 @@ impl Memo<'_> {
     }
 
     #[inline(always)]
-    fn pass(
-        &mut self,
-        draft: &mut Draft,
-        class: Class,
-        memory: &mut dyn Memory,
-        view: &View,
-    ) -> Option<()> {
+    fn span(&self) -> Option<&Span> {
+        self.spans.get(self.place)
+    }
+
+    #[inline(always)]
+    fn pass(&mut self) -> Option<()> {
+        let class = self.span()?.class();
         if class.is_call() {
-            draft.push()?;
+            self.push()?;
         }
-        self.go_on(draft, class.is_direct(), memory, view)
+        self.go_on(class.is_direct())
     }
 
     #[inline(always)]
-    fn go_on(
-        &mut self,
-        draft: &mut Draft,
-        is_taken: bool,
-        memory: &mut dyn Memory,
-        view: &View,
-    ) -> Option<()> {
-        self.append(&mut draft.step, is_taken, false)?;
-        draft.step.next = self.successor(draft.step.next, is_taken, memory, view)?;
+    fn go_on(&mut self, is_taken: bool) -> Option<()> {
+        self.path.direct(self.form, self.place, self.spans.get(self.place)?, is_taken)?;
+        self.place = self.spans.successor(self.place, is_taken, self.memory, self.view)?;
         Some(())
     }
 
-    /// The span at the target of the one at `place`, or at its end.
     #[inline(always)]
-    fn successor(
-        &mut self,
-        place: Place,
-        is_taken: bool,
-        memory: &mut dyn Memory,
-        view: &View,
-    ) -> Option<Place> {
-        let node = self.spans.nodes.get(place as usize)?;
-        let known = *node.successors.get(usize::from(is_taken))?;
-        if known != 0 {
-            return Some(known);
-        }
-        let ip = core::hint::select_unpredictable(is_taken, node.span.target(), node.span.end());
-        let found = self.place(memory, view, ip).ok()??;
-        *self.spans.nodes.get_mut(place as usize)?.successors.get_mut(usize::from(is_taken))? =
-            found;
-        Some(found)
+    fn leave_span(&mut self, exit: Exit, next: Option<u64>) -> Option<()> {
+        self.path.indirect(self.form, self.place, self.spans.get(self.place)?, exit, next)
     }
 
-    /// Adds the span at `step.next` to the step's path.
-    #[inline(always)]
-    fn append(&mut self, step: &mut Step, is_taken: bool, varies: bool) -> Option<()> {
-        let path = self.words.get_mut(self.words_len..)?.first_chunk_mut::<LONGEST_PATH>()?;
-        if self.holds_addresses {
-            step.path_len = append_addresses(path, step.path_len, self.spans.get(step.next)?)?;
-        } else {
-            let link = Link::new(step.next, self.spans.get(step.next)?, is_taken, varies);
-            link.write_to_prefix(path.get_mut(step.path_len.into()..)?.as_mut_bytes()).ok()?;
-            step.path_len = step.path_len.wrapping_add(Link::WORDS as u16);
-        }
-        Some(())
-    }
-}
-
-const LONGEST_PATH: usize = LONGEST_STEP - 2 * MOST_OPEN_CALLS;
-
-/// Returns the new length of `path`.
-#[inline(always)]
-fn append_addresses(path: &mut [u32; LONGEST_PATH], len: u16, span: &Span) -> Option<u16> {
-    let (high, lows) = path.split_first_chunk_mut::<2>()?;
-    let high_half = |address: u64| split(address >> 32 << 32);
-    if len == 0 {
-        *high = high_half(span.start());
-    }
-    if [high_half(span.start()), high_half(span.last())] != [*high; 2] {
-        return None;
-    }
-    // All 16 are written, whatever the count, since a loop's end is hard to predict.
-    let room = lows.get_mut(usize::from(len.saturating_sub(2))..)?.first_chunk_mut::<16>()?;
-    for (to, offset) in room.iter_mut().zip(offsets(span.lengths())) {
-        *to = (span.start() as u32).wrapping_add(offset.into());
-    }
-    Some(len.max(2).wrapping_add(span.count().into()))
-}
-
-/// The running sums of 16 four-bit lengths, starting with 0.
-#[inline(always)]
-fn offsets(lengths: u64) -> [u8; 16] {
-    let sums = |nibbles: u32| {
-        let spread = (u64::from(nibbles) << 16 | u64::from(nibbles)) & 0x0000_ffff_0000_ffff;
-        let spread = (spread << 8 | spread) & 0x00ff_00ff_00ff_00ff;
-        ((spread << 4 | spread) & 0x0f0f_0f0f_0f0f_0f0f).wrapping_mul(0x0101_0101_0101_0101)
-    };
-    let low = sums(lengths as u32);
-    let high =
-        sums((lengths >> 32) as u32).wrapping_add((low >> 56).wrapping_mul(0x0101_0101_0101_0101));
-    ((u128::from(high) << 64 | u128::from(low)) << 8).to_le_bytes()
-}
-
-impl Draft {
-    /// The span at `step.next` makes a call.
+    /// The span makes a call. One that would return to 0 is left to the return stack.
     #[inline(always)]
     fn push(&mut self) -> Option<()> {
-        *self.calls.get_mut(self.depth)? = self.step.next;
+        self.span().filter(|span| span.end() != 0)?;
+        *self.calls.get_mut(self.depth)? = self.place;
         self.depth = self.depth.wrapping_add(1);
+        self.deepest = self.deepest.max(self.depth);
         Some(())
     }
 

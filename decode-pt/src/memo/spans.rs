@@ -2,7 +2,8 @@
 //!
 //! Only as much of the index is used as the spans need, so a short trace touches little memory.
 
-use ptdec_core::span::{Span, View};
+use ptdec_core::span::{Fetcher, Span, View};
+use ptdec_core::{Cause, Memory};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 /// The slots that an empty index uses.
@@ -22,11 +23,12 @@ pub type Place = u32;
 pub struct Node {
     pub span: Span,
     /// The spans at its end and at its target, once they have been needed.
-    pub successors: [Place; 2],
+    successors: [Place; 2],
 }
 
 pub struct Spans<'a> {
-    pub nodes: &'a mut [Node],
+    fetcher: Fetcher,
+    nodes: &'a mut [Node],
     len: usize,
     slots: &'a mut [Place],
     used_slots: usize,
@@ -35,14 +37,14 @@ pub struct Spans<'a> {
 impl<'a> Spans<'a> {
     /// The length of `slots` is a power of two, or zero.
     pub fn new(nodes: &'a mut [Node], slots: &'a mut [Place]) -> Self {
-        let mut spans = Self { nodes, len: 0, slots, used_slots: 0 };
+        let mut spans = Self { fetcher: Fetcher::new(), nodes, len: 0, slots, used_slots: 0 };
         spans.clear();
         spans
     }
 
     pub fn clear(&mut self) {
         self.nodes.first_mut().into_iter().for_each(Node::zero);
-        self.len = 1;
+        (self.fetcher, self.len) = (Fetcher::new(), 1);
         self.use_slots(FIRST_SLOTS);
     }
 
@@ -51,9 +53,10 @@ impl<'a> Spans<'a> {
         self.len >= self.nodes.len()
     }
 
-    /// The place that the next span will get.
-    pub fn len(&self) -> usize {
-        self.len
+    /// Each at the index of its place.
+    #[inline(always)]
+    pub fn nodes(&self) -> &[Node] {
+        self.nodes.get(..self.len).unwrap_or_default()
     }
 
     #[inline(always)]
@@ -61,40 +64,80 @@ impl<'a> Spans<'a> {
         self.nodes.get(place as usize).map(|node| &node.span)
     }
 
-    #[inline(always)]
-    pub fn find(&self, view: &View, ip: u64) -> Option<Place> {
-        let (hash, mask) = (hash(ip, view.version), self.used_slots.wrapping_sub(1));
-        for probe in 0..LONGEST_PROBE {
-            let place =
-                *self.slots.get(hash.wrapping_add(probe) & mask).filter(|&&place| place != 0)?;
-            if self.get(place)?.is(ip, view) {
-                return Some(place);
-            }
+    /// Makes `span` the one at `ip`, which is kept if there is room.
+    pub fn read(
+        &mut self,
+        memory: &mut dyn Memory,
+        view: &View,
+        ip: u64,
+        span: &mut Span,
+    ) -> Result<(), Cause> {
+        match self.place(memory, view, ip).and_then(|place| self.get(place)) {
+            Some(kept) => *span = *kept,
+            None => self.fetcher.read(memory, view, ip, span)?,
         }
-        None
+        Ok(())
     }
 
-    /// Adds `span` and returns its place, unless there is no room.
-    #[inline(always)]
-    pub fn insert(&mut self, span: Span) -> Option<Place> {
-        let place = self.len as Place;
-        *self.nodes.get_mut(self.len)? = Node { span, successors: [0; 2] };
+    /// The place of the span at `ip`; `None` if it is new, and cannot be read or has no room.
+    #[inline(never)]
+    pub fn place(&mut self, memory: &mut dyn Memory, view: &View, ip: u64) -> Option<Place> {
+        let slot = match self.search(view, ip) {
+            Ok(place) => return Some(place),
+            Err(slot) => slot,
+        };
+        let (place, node) = (self.len as Place, self.nodes.get_mut(self.len)?);
+        node.successors = [0; 2];
+        self.fetcher.read(memory, view, ip, &mut node.span).ok()?;
+        *self.slots.get_mut(slot)? = place;
         self.len = self.len.wrapping_add(1);
-        self.index(&span, place);
         if self.len > self.used_slots / SLOTS_PER_SPAN && self.used_slots < self.slots.len() {
             self.grow();
         }
         Some(place)
     }
 
+    /// The span at the target of the one at `place`, or at its end.
     #[inline(always)]
-    fn index(&mut self, span: &Span, place: Place) {
-        let (hash, mask) = (hash(span.start(), span.version()), self.used_slots.wrapping_sub(1));
-        for probe in 0..LONGEST_PROBE {
-            let Some(slot) = self.slots.get_mut(hash.wrapping_add(probe) & mask) else { return };
-            if *slot == 0 || probe == LONGEST_PROBE - 1 {
-                *slot = place;
-                return;
+    pub fn successor(
+        &mut self,
+        place: Place,
+        is_taken: bool,
+        memory: &mut dyn Memory,
+        view: &View,
+    ) -> Option<Place> {
+        let Node { span, successors } = self.nodes.get(place as usize)?;
+        let known = *successors.get(usize::from(is_taken))?;
+        if known != 0 {
+            return Some(known);
+        }
+        let ip = core::hint::select_unpredictable(is_taken, span.target(), span.end());
+        let found = self.place(memory, view, ip)?;
+        *self.nodes.get_mut(place as usize)?.successors.get_mut(usize::from(is_taken))? = found;
+        Some(found)
+    }
+
+    #[inline(always)]
+    pub fn find(&self, view: &View, ip: u64) -> Option<Place> {
+        self.search(view, ip).ok()
+    }
+
+    /// The place of the span at `ip`, or else the slot for it.
+    #[inline(always)]
+    fn search(&self, view: &View, ip: u64) -> Result<Place, usize> {
+        self.probe(ip, view.version, |span| span.is(ip, view))
+    }
+
+    #[inline(always)]
+    fn probe(&self, ip: u64, version: u32, is_it: impl Fn(&Span) -> bool) -> Result<Place, usize> {
+        let (mut slot, mask) = (hash(ip, version), self.used_slots.wrapping_sub(1));
+        let last = slot.wrapping_add(LONGEST_PROBE - 1);
+        loop {
+            match self.slots.get(slot & mask) {
+                None | Some(0) => return Err(slot & mask),
+                Some(&place) if self.get(place).is_some_and(&is_it) => return Ok(place),
+                Some(_) if slot == last => return Err(slot & mask),
+                Some(_) => slot = slot.wrapping_add(1),
             }
         }
     }
@@ -103,8 +146,12 @@ impl<'a> Spans<'a> {
     fn grow(&mut self) {
         self.use_slots(self.used_slots.saturating_mul(4));
         for place in 1..self.len as Place {
-            let Some(&span) = self.get(place) else { return };
-            self.index(&span, place);
+            let free = self
+                .get(place)
+                .and_then(|span| self.probe(span.start(), span.version(), |_| false).err());
+            if let Some(slot) = free.and_then(|slot| self.slots.get_mut(slot)) {
+                *slot = place;
+            }
         }
     }
 

@@ -1,31 +1,38 @@
 //! A step: all that one packet, or six results of a long one, does from one place.
 
-use ptdec_core::span::Span;
+use core::ops::Range;
+
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::spans::Place;
 use crate::Tnt;
 use crate::flow::rules::Goal;
 
-// In a key, these stand where up to six results and their stop bit would.
-const TARGET: u8 = 0x80;
-const LEAVE: u8 = 0x81;
-const LEAVE_BLIND: u8 = 0x82;
+// In a query, these odd numbers stand where the byte of a short TNT would.
+const TARGET: u32 = 1;
+const LEAVE: u32 = 3;
+const LEAVE_BLIND: u32 = 5;
 
 /// A place, and what the trace says there.
 #[derive(Clone, Copy, Debug)]
 pub struct Query {
     pub place: Place,
-    input: u8,
+    input: u32,
     /// The address in a TIP or TIP.PGD, or 0.
-    pub address: u64,
+    address: u64,
 }
 
 impl Query {
-    /// At most six results.
+    /// With the byte of a short TNT.
+    #[inline(always)]
+    pub fn short_tnt(place: Place, byte: u8) -> Self {
+        Self { place, input: (byte & !1).into(), address: 0 }
+    }
+
+    /// With six results at most.
     #[inline(always)]
     pub fn bits(place: Place, bits: Tnt) -> Self {
-        Self { place, input: bits.0 as u8 & !TARGET, address: 0 }
+        Self::short_tnt(place, (bits.0 << 1) as u8)
     }
 
     #[inline(always)]
@@ -44,7 +51,7 @@ impl Query {
 
     #[inline(always)]
     pub fn results(self) -> Option<Tnt> {
-        (self.input < TARGET).then_some(Tnt(self.input.into()))
+        (self.input & 1 == 0).then_some(Tnt((self.input >> 1).into()))
     }
 
     /// For a query without results.
@@ -56,27 +63,19 @@ impl Query {
         }
     }
 
-    /// Never 0, which marks an empty slot.
+    /// Both a hash and, with the address, a name. Its top byte is the input, so it is never 0,
+    /// which marks an empty slot.
+    ///
+    /// The place comes from the last step, so it goes through as little as can be.
     #[inline(always)]
     pub fn key(self) -> u32 {
-        self.place << 8 | u32::from(self.input)
-    }
-
-    /// The place is only added: it comes from the last step, so the next one waits for it.
-    #[inline(always)]
-    pub fn hash(self) -> usize {
-        let input = if self.input < TARGET {
-            self.input.into()
-        } else {
-            self.address ^ u64::from(self.input)
-        };
-        (self.place as usize)
-            .wrapping_add((input.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) as usize)
+        let of_address = self.address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+        self.place ^ self.input.wrapping_mul(0x0100_9e37) ^ of_address as u32
     }
 
     #[inline(always)]
     pub fn matches(self, step: &Step) -> bool {
-        step.key == self.key() && (self.input < TARGET || step.address == self.address)
+        step.key == self.key() && (self.results().is_some() || step.address == self.address)
     }
 }
 
@@ -85,6 +84,8 @@ impl Query {
 pub enum Ending {
     /// Its input is used up.
     Done,
+    /// Its input is used up, and it has come back to its place with the return stack as it was.
+    Loops,
     /// With results left, before an indirect branch.
     AwaitsTip,
     /// With results left, before a return to a call made before the step.
@@ -93,6 +94,9 @@ pub enum Ending {
 
 /// In [`Step::calls`]: the step returns from a call made before it.
 pub const RETURNS: u8 = u8::MAX;
+
+/// In [`Step::calls`]: see [`Ending::Loops`].
+pub const LOOPS: u8 = RETURNS - 1;
 
 /// In [`Step::rest`].
 const AWAITS_CALLER: u8 = 0x80;
@@ -103,15 +107,16 @@ pub struct Step {
     pub key: u32,
     /// Where it leads. If it leaves the traced code, its last span.
     pub next: Place,
-    /// How often it has run without being delivered.
+    /// In the form of counts, how often it has run without being delivered. In that of blocks, the
+    /// number of its instructions.
     pub count: u64,
-    pub address: u64,
-    /// Where its path starts among the memo's words: a [`Link`] for each block, or else the high
-    /// half that its addresses share and the low half of each. The return addresses of the calls
-    /// that stay open follow. An address takes two words.
+    /// The query's, or if that has results, those that are left after a return that it awaits.
+    address: u64,
+    /// The word at which its path starts. The return addresses of the calls that stay open follow
+    /// that, in two words each.
     pub path: u32,
     pub path_len: u16,
-    /// How many calls stay open, or [`RETURNS`].
+    /// See [`open_calls`](Self::open_calls) and [`closed_calls`](Self::closed_calls); or [`RETURNS`] or [`LOOPS`].
     pub calls: u8,
     /// The results that it leaves; 0 for none.
     rest: u8,
@@ -124,13 +129,41 @@ impl Step {
     }
 
     #[inline(always)]
-    pub fn query(&self) -> Query {
-        Query { place: self.key >> 8, input: self.key as u8, address: self.address }
+    pub fn path(&self) -> Range<usize> {
+        self.path as usize..(self.path as usize).wrapping_add(self.path_len.into())
+    }
+
+    #[inline(always)]
+    pub fn set_calls(&mut self, open: u8, deepest: u8) {
+        self.calls = deepest.wrapping_sub(open) << 4 | open;
+    }
+
+    #[inline(always)]
+    pub fn open_calls(&self) -> u8 {
+        self.calls & 15
+    }
+
+    /// How much deeper than its open calls the step has been.
+    #[inline(always)]
+    pub fn closed_calls(&self) -> u8 {
+        self.calls >> 4
+    }
+
+    /// Whether it neither loops, nor leaves results or a change to the return stack.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        u16::from_ne_bytes([self.calls, self.rest]) == 0
     }
 
     #[inline(always)]
     pub fn leave_results(&mut self, rest: Tnt, ending: Ending) {
         self.rest = rest.0 as u8 | if ending == Ending::AwaitsCaller { AWAITS_CALLER } else { 0 };
+        self.address = rest.split_first().map_or(0, |(_, later)| later.0);
+    }
+
+    #[inline(always)]
+    pub fn rest_after_return(&self) -> Tnt {
+        Tnt(self.address)
     }
 
     #[inline(always)]
@@ -146,51 +179,4 @@ impl Step {
     pub fn rest(&self) -> Tnt {
         Tnt((self.rest & !AWAITS_CALLER).max(1).into())
     }
-}
-
-/// One block of a step: its span, and how it was left.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
-#[repr(C, packed(4))]
-pub struct Link {
-    pub start: u64,
-    pub outline: [u8; 4],
-    id: u32,
-}
-
-impl Link {
-    pub const WORDS: usize = size_of::<Self>() / size_of::<u32>();
-    const VARIES: u32 = 1 << 31;
-
-    /// With `varies`, the span alone does not tell where the block goes.
-    #[inline(always)]
-    pub fn new(place: Place, span: &Span, is_taken: bool, varies: bool) -> Self {
-        let id = place << 1 | u32::from(is_taken) | if varies { Self::VARIES } else { 0 };
-        Self { start: span.start(), outline: span.outline(), id }
-    }
-
-    #[inline(always)]
-    pub fn place(&self) -> Place {
-        (self.id & !Self::VARIES) >> 1
-    }
-
-    #[inline(always)]
-    pub fn is_taken(&self) -> bool {
-        self.id & 1 != 0
-    }
-
-    /// A number of its own for each span and result, or past all of those if it varies.
-    #[inline(always)]
-    pub fn index(&self) -> usize {
-        self.id as usize
-    }
-}
-
-#[inline(always)]
-pub fn join([low, high]: [u32; 2]) -> u64 {
-    u64::from(low) | u64::from(high) << 32
-}
-
-#[inline(always)]
-pub fn split(address: u64) -> [u32; 2] {
-    [address as u32, (address >> 32) as u32]
 }

@@ -45,6 +45,11 @@ impl<'a> Steps<'a> {
     }
 
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
     pub fn is_full(&self) -> bool {
         self.len >= self.used_slots / SLOTS_PER_STEP
     }
@@ -56,7 +61,7 @@ impl<'a> Steps<'a> {
 
     #[inline(always)]
     pub fn insert(&mut self, step: Step) -> Option<()> {
-        let (hash, mask) = (step.query().hash(), self.used_slots.wrapping_sub(1));
+        let (hash, mask) = (step.key as usize, self.used_slots.wrapping_sub(1));
         let mut probes = (0..LONGEST_PROBE).map(|probe| hash.wrapping_add(probe) & mask);
         let index =
             probes.find(|&index| self.slots.get(index).is_some_and(|slot| slot.key == 0))?;
@@ -77,15 +82,19 @@ impl<'a> Steps<'a> {
 #[inline(always)]
 pub fn find(slots: &mut [Step], query: Query) -> Option<&mut Step> {
     let mask = slots.len().checked_sub(1)?;
-    let mut index = query.hash() & mask;
-    if !query.matches(slots.get(index)?) {
-        rarely();
-        let last = index.wrapping_add(LONGEST_PROBE) & mask;
-        while !query.matches(slots.get(index).filter(|step| step.key != 0 && index != last)?) {
-            index = index.wrapping_add(1) & mask;
+    let first = query.key() as usize & mask;
+    if query.matches(slots.get(first)?) {
+        return slots.get_mut(first);
+    }
+    rarely();
+    let (mut index, last) = (first, first.wrapping_add(LONGEST_PROBE) & mask);
+    while slots.get(index)?.key != 0 && index != last {
+        index = index.wrapping_add(1) & mask;
+        if query.matches(slots.get(index)?) {
+            return slots.get_mut(index);
         }
     }
-    slots.get_mut(index)
+    None
 }
 
 /// Keeps the code after it out of the usual way.

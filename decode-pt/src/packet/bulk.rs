@@ -1,71 +1,126 @@
 //! The fast twins of the scanner, for the middle of a chunk. They stop at an error, at a block, and
 //! near the chunk's end.
 
-use super::parse::{self, PAD, Parser, Window};
-use super::scanner::Input;
+use super::parse::{self, ESCAPE, LONGEST_PIECE, PAD, Parser, Window};
+use super::scanner::{Input, Scanner};
 use super::{Packet, PacketKind, PacketSink, Tnt};
-use crate::kernel::{self, STRETCH};
+use crate::kernel::{self, Census, STRETCH, USUAL};
 
 /// A stretch, and room for a packet that starts in its last byte.
 type Padded = [u8; STRETCH + size_of::<Window>()];
 
 /// Inlined all the way to the caller, whose sink can then live in registers.
 #[inline(always)]
-pub fn deliver(stored: &mut Parser, input: &mut Input<'_>, sink: &mut impl PacketSink) {
-    let Some(mut rest) = input.chunk.get(input.position as usize..) else { return };
-    let (mut parser, end) = (*stored, input.start.wrapping_add(input.chunk.len() as u64));
-    if sink.needs_each() {
-        rest = each(rest, end, &mut parser, sink);
+pub fn deliver(scanner: &mut Scanner, input: &mut Input<'_>, sink: &mut impl PacketSink) {
+    let Some(rest) = input.chunk.get(input.position as usize..) else { return };
+    let (mut parser, bytes) = (scanner.parser, rest.get(..LONGEST_PIECE).unwrap_or(rest));
+    let size = if sink.needs_each() {
+        each(bytes, input.offset(), &mut parser, sink)
     } else {
-        while let Some(bytes) = rest.first_chunk() {
-            let size = count(bytes, end.wrapping_sub(rest.len() as u64), &mut parser, sink);
-            rest = rest.get(size..).unwrap_or_default();
-            if size < STRETCH {
-                break;
-            }
-        }
-    }
-    (*stored, input.position) = (parser, input.chunk.len().wrapping_sub(rest.len()) as isize);
+        count(bytes, scanner.plain_kernels, &mut parser, sink)
+    };
+    scanner.parser = parser;
+    input.advance(size);
 }
 
-/// Delivers packets from `rest`, which ends at the offset `end`, and returns what is left.
+/// Delivers packets from `bytes`, which start at the offset `start`, and returns their size.
 ///
 /// No branch here depends on alignment, so a loop in the traced program is a pattern that the
 /// processor learns. Working by stretches would break that up, and is slower.
 #[inline(always)]
-fn each<'a>(
-    mut rest: &'a [u8],
-    end: u64,
-    parser: &mut Parser,
-    sink: &mut impl PacketSink,
-) -> &'a [u8] {
-    while let Some(window) = rest.first_chunk::<16>().filter(|_| !sink.wants_pause()) {
-        let offset = end.wrapping_sub(rest.len() as u64);
-        if let bits @ 2..=0x7f = window[0].rotate_right(1) {
-            sink.packet(offset, 1, Packet::ShortTnt(Tnt(bits.into())));
-            rest = rest.get(1..).unwrap_or_default();
-        } else if window[0] == PAD {
-            let mut pads = parse::pad_run(window);
-            for index in 0..pads {
-                sink.packet(offset.wrapping_add(index as u64), 1, Packet::Pad);
-                if sink.wants_pause() {
-                    pads = index + 1;
-                    break;
-                }
+fn each(bytes: &[u8], start: u64, parser: &mut Parser, sink: &mut impl PacketSink) -> usize {
+    /// After so many short TNTs, a long run is likely.
+    const FEW: usize = 6;
+    let mut at = 0_u32;
+    let offset = |at: u32| start.wrapping_add(at.into());
+    while let Some(window) = parse::bytes_at(bytes, at).filter(|_| !sink.wants_pause()) {
+        if parse::is_short_tnt(window[0]) {
+            let few = short_tnts(
+                window.iter().take(FEW).take_while(|&&byte| parse::is_short_tnt(byte)),
+                offset(at),
+                sink,
+            );
+            at = at.wrapping_add(few);
+            let are_all =
+                |run: &&Window| run.iter().fold(true, |all, &byte| all & parse::is_short_tnt(byte));
+            while few == FEW as u32
+                && !sink.wants_pause()
+                && let Some(run) = parse::bytes_at(bytes, at).filter(are_all)
+            {
+                at = at.wrapping_add(short_tnts(run.iter(), offset(at), sink));
             }
-            rest = rest.get(pads..).unwrap_or_default();
+        } else if window[0] == PAD {
+            let pads = core::iter::repeat_n(Packet::Pad, parse::pad_run(window));
+            at = at.wrapping_add(singles(pads, offset(at), sink));
         } else {
-            let Some(size) = packet(window, offset, parser, sink) else { break };
-            rest = rest.get(size.min(16)..).unwrap_or_default();
+            let Some(size) = packet(
+                window,
+                parser,
+                #[inline(always)]
+                |size, packet| sink.packet(offset(at), size, packet),
+            ) else {
+                break;
+            };
+            at = at.wrapping_add(size as u32);
         }
     }
-    rest
+    at as usize
 }
 
-/// Delivers the longer packets that start in one stretch, counts those between them, and returns
-/// the size of all.
 #[inline(always)]
-fn count(bytes: &Padded, offset: u64, parser: &mut Parser, sink: &mut impl PacketSink) -> usize {
+fn short_tnts<'a>(
+    bytes: impl Iterator<Item = &'a u8>,
+    offset: u64,
+    sink: &mut impl PacketSink,
+) -> u32 {
+    singles(bytes.map(|byte| Packet::ShortTnt(Tnt((byte >> 1).into()))), offset, sink)
+}
+
+/// Delivers packets of one byte each, until a pause. Returns how many.
+#[inline(always)]
+fn singles(packets: impl Iterator<Item = Packet>, offset: u64, sink: &mut impl PacketSink) -> u32 {
+    let mut count = 0_u32;
+    for packet in packets {
+        sink.packet(offset.wrapping_add(count.into()), 1, packet);
+        count = count.wrapping_add(1);
+        if sink.wants_pause() {
+            break;
+        }
+    }
+    count
+}
+
+/// Counts packets from `bytes`, and returns their size.
+#[inline(always)]
+fn count(bytes: &[u8], is_plain: bool, parser: &mut Parser, sink: &mut impl PacketSink) -> usize {
+    /// After a short census, unusual packets are likely to be many.
+    const REST: usize = 64 * STRETCH;
+    let (mut at, mut next_census) = (0_usize, if is_plain { usize::MAX } else { 0 });
+    loop {
+        let rest = bytes.get(at..).filter(|_| at >= next_census && !sink.wants_pause());
+        if let Some(census) = rest.map(kernel::census) {
+            let Census { size, counts } = census.unwrap_or_default();
+            for (kind, count) in USUAL.into_iter().zip(counts).filter(|(_, count)| *count != 0) {
+                if kind == PacketKind::Psb {
+                    parser.restart();
+                }
+                sink.counted(kind, count);
+            }
+            at = at.wrapping_add(size);
+            next_census = at.wrapping_add(if size < 16 * STRETCH { REST } else { 0 });
+        }
+        let stretch = bytes.get(at..).and_then(<[u8]>::first_chunk);
+        let size = stretch.map_or(0, |stretch| count_stretch(stretch, parser, sink));
+        at = at.wrapping_add(size);
+        if size < STRETCH {
+            return at;
+        }
+    }
+}
+
+/// Counts the packets that start in one stretch, and returns their size.
+#[inline(always)]
+fn count_stretch(bytes: &Padded, parser: &mut Parser, sink: &mut impl PacketSink) -> usize {
     let Some(classes) = bytes.first_chunk().map(kernel::classify) else { return 0 };
     let (mut at, mut singles) = (0, 0);
     while at < STRETCH && !sink.wants_pause() {
@@ -74,9 +129,13 @@ fn count(bytes: &Padded, offset: u64, parser: &mut Parser, sink: &mut impl Packe
         singles |= ahead & !headers & headers.wrapping_sub(1);
         at = headers.trailing_zeros() as usize;
         let window = bytes.get(at..).and_then(<[u8]>::first_chunk).filter(|_| headers != 0);
-        let Some(size) =
-            window.and_then(|window| packet(window, offset.wrapping_add(at as u64), parser, sink))
-        else {
+        let Some(window) = window else { break };
+        let Some(size) = packet(
+            window,
+            parser,
+            #[inline(always)]
+            |_, packet| sink.counted(packet.kind(), 1),
+        ) else {
             break;
         };
         at = at.wrapping_add(size);
@@ -88,44 +147,37 @@ fn count(bytes: &Padded, offset: u64, parser: &mut Parser, sink: &mut impl Packe
 
 /// Delivers one packet, and returns its size.
 #[inline(always)]
-fn packet(
-    window: &Window,
-    offset: u64,
-    parser: &mut Parser,
-    sink: &mut impl PacketSink,
-) -> Option<usize> {
+fn packet(window: &Window, parser: &mut Parser, deliver: impl FnMut(u8, Packet)) -> Option<usize> {
     // Each usual first byte gets its own copy of the parser, in which the size is a constant. So
     // the processor can go on to the next packet before it has read this one. The tests are in
     // small groups, since one jump through a table is predicted less well.
     macro_rules! among {
         ($($usual:literal)*) => {
             match window[0] {
-                $($usual => return packet_with($usual, window, offset, parser, sink),)*
+                $($usual => return packet_with($usual, window, parser, deliver),)*
                 _ => {}
             }
         };
     }
-    if window[0] & 0x0f == 0x0d {
-        among!(0x2d 0x4d 0x6d);
-    } else if window[0] & 0x1f == 0x11 {
+    among!(0x2d 0x4d);
+    if window[0] & 0x1f == 0x11 {
         among!(0x51 0x71 0xd1);
     } else if window[0] & 0x1f == 0x01 {
         among!(0x41 0x61 0xc1);
     } else {
         among!(0x02 0x99 0x59);
     }
-    packet_with(window[0], window, offset, parser, sink)
+    packet_with(window[0], window, parser, deliver)
 }
 
 #[inline(always)]
 fn packet_with(
     first: u8,
     window: &Window,
-    offset: u64,
     parser: &mut Parser,
-    sink: &mut impl PacketSink,
+    mut deliver: impl FnMut(u8, Packet),
 ) -> Option<usize> {
-    if [first, window[1]] == [parse::ESCAPE, parse::BBP] {
+    if [first, window[1]] == [ESCAPE, parse::BBP] {
         return None;
     }
     let parsed = parser.parse_with(
@@ -133,7 +185,7 @@ fn packet_with(
         window,
         #[inline(always)]
         |size, packet| {
-            sink.packet(offset, size, packet);
+            deliver(size, packet);
             size.into()
         },
     );

@@ -18,13 +18,13 @@ pub trait PacketSink {
     /// The `bytes` from `offset` on come before the first PSB, or between an error and the next.
     fn skipped(&mut self, offset: u64, bytes: u64) {}
 
-    /// Return true to make the decoder return. It asks after each item.
+    /// Return true to make the decoder return. It asks after each item, or each batch of counts.
     fn wants_pause(&self) -> bool {
         false
     }
 
-    /// Return false, always, if only the number of packets of each kind matters. The decoder may
-    /// then give PADs and short TNTs, which are most of a trace, to [`counted`](Self::counted).
+    /// Return false, always, if only the number of packets of each kind matters. They then all go
+    /// to [`counted`](Self::counted) in place of [`packet`](Self::packet), several times faster.
     fn needs_each(&self) -> bool {
         true
     }
@@ -51,8 +51,8 @@ impl PacketDecoder {
     #[inline]
     pub fn feed(&mut self, chunk: &[u8], sink: &mut impl PacketSink) -> usize {
         let mut input = self.carry.open(chunk, false);
-        let is_paused = self.run(&mut input, true, sink);
-        self.carry.close(&input, is_paused)
+        let is_paused = run(&mut self.scanner, &mut input, true, sink);
+        input.close(is_paused)
     }
 
     /// Ends the trace, delivering what was held back. Returns false if the sink asked for a pause
@@ -60,8 +60,8 @@ impl PacketDecoder {
     #[inline]
     pub fn finish(&mut self, sink: &mut impl PacketSink) -> bool {
         let mut input = self.carry.open(&[], true);
-        let is_paused = self.run(&mut input, false, sink);
-        self.carry.close(&input, is_paused);
+        let is_paused = run(&mut self.scanner, &mut input, false, sink);
+        input.close(is_paused);
         !is_paused
     }
 
@@ -69,22 +69,31 @@ impl PacketDecoder {
     pub fn iter(config: Config, trace: &[u8]) -> Packets<'_> {
         Packets::new(&config, trace)
     }
+}
 
-    #[inline(always)]
-    fn run(&mut self, input: &mut Input<'_>, has_bulk: bool, sink: &mut impl PacketSink) -> bool {
-        loop {
-            if has_bulk && self.scanner.is_plain() && input.position >= 0 {
-                bulk::deliver(&mut self.scanner.parser, input, sink);
+/// Returns whether the sink asked for a pause.
+#[inline(always)]
+fn run(
+    scanner: &mut Scanner,
+    input: &mut Input<'_>,
+    has_bulk: bool,
+    sink: &mut impl PacketSink,
+) -> bool {
+    loop {
+        if has_bulk && scanner.is_plain() && input.position >= 0 {
+            bulk::deliver(scanner, input, sink);
+        }
+        if sink.wants_pause() {
+            return true;
+        }
+        match scanner.next(input) {
+            Some(Scanned::Packet { packet, .. }) if !sink.needs_each() => {
+                sink.counted(packet.kind(), 1)
             }
-            if sink.wants_pause() {
-                return true;
-            }
-            match self.scanner.next(input) {
-                Some(Scanned::Packet { offset, size, packet }) => sink.packet(offset, size, packet),
-                Some(Scanned::Error(error)) => sink.error(&error),
-                Some(Scanned::Skipped { offset, bytes }) => sink.skipped(offset, bytes),
-                None => return false,
-            }
+            Some(Scanned::Packet { offset, size, packet }) => sink.packet(offset, size, packet),
+            Some(Scanned::Error(error)) => sink.error(&error),
+            Some(Scanned::Skipped { offset, bytes }) => sink.skipped(offset, bytes),
+            None => return false,
         }
     }
 }

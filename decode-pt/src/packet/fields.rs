@@ -70,9 +70,11 @@ impl Tnt {
 
 /// The address in a TIP, TIP.PGE, TIP.PGD or FUP, and how it was compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// So that a packet's tag fits beside it in 16 bytes.
+#[repr(C, packed(4))]
 pub struct Ip {
-    address: u64,
     code: u8,
+    address: u64,
 }
 
 /// For each compression code, the bits that the packet holds.
@@ -130,9 +132,8 @@ impl Ip {
     #[inline(always)]
     pub(crate) fn join(code: u8, payload: u64, last: u64) -> u64 {
         let stored = stored_bits(code);
-        let rest =
-            core::hint::select_unpredictable(code == SIGN_EXTENDED, sign_extend(payload), last);
-        payload & stored | rest & !stored
+        let joined = payload & stored | last & !stored;
+        core::hint::select_unpredictable(code == SIGN_EXTENDED, sign_extend(payload), joined)
     }
 
     #[inline(always)]

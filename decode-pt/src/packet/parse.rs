@@ -23,6 +23,10 @@ pub const FUP: u8 = 0x1d;
 pub const BBP: u8 = 0x63;
 pub const LONG_TNT: u8 = 0xa3;
 pub const PSBEND: u8 = 0x23;
+pub const OVF: u8 = 0xf3;
+
+/// The fast paths take a longer chunk in pieces, so that a position fits [`bytes_at`].
+pub const LONGEST_PIECE: usize = 1 << 30;
 
 const LONGEST_CYC: usize = 9;
 
@@ -61,9 +65,21 @@ pub fn field<const AT: usize>(window: &Window, bytes: u32) -> u64 {
     u64::from_le_bytes(word) & u64::MAX >> (64_u32.wrapping_sub(bytes.wrapping_mul(8)) & 63)
 }
 
+/// The `N` bytes from `at` on. With so narrow a position, one comparison checks them.
+#[inline(always)]
+pub fn bytes_at<const N: usize>(bytes: &[u8], at: u32) -> Option<&[u8; N]> {
+    bytes.get(at as usize..(at as usize).wrapping_add(N))?.first_chunk()
+}
+
 #[inline(always)]
 const fn bit(byte: u8, index: u32) -> bool {
     byte >> index & 1 != 0
+}
+
+#[inline(always)]
+pub const fn is_short_tnt(first: u8) -> bool {
+    // Rotated, they are one range.
+    first.rotate_right(1) as i8 > 1
 }
 
 /// How many PADs `window` starts with. A word tells that sooner than a vector, and the next packet
@@ -76,10 +92,16 @@ pub fn pad_run(window: &Window) -> usize {
     }
 }
 
-/// Whether this is what SKD007 leaves: the first byte of a longer CYC, and an OVF.
+/// Whether this may be what SKD007 leaves: the first byte of a longer CYC, and an OVF.
 #[inline(always)]
-pub fn may_be_cut_cyc(window: &Window) -> bool {
+fn may_be_cut_cyc(window: &Window) -> bool {
     window[0] & 7 == 7 && window[1] == ESCAPE
+}
+
+/// Whether this is a CYC, and surely not what SKD007 leaves.
+#[inline(always)]
+pub fn is_whole_cyc(window: &Window) -> bool {
+    window[0] & 3 == 3 && !(window[2] == OVF && may_be_cut_cyc(window))
 }
 
 /// The size and count of a CYC.
@@ -186,7 +208,7 @@ impl Parser {
             _ if first & 1 == 0 && first != ESCAPE => {
                 deliver(1, Packet::ShortTnt(Tnt((first >> 1).into())))
             }
-            _ if first & 3 == 3 && !may_be_cut_cyc(window) => {
+            _ if first & 3 == 3 && is_whole_cyc(window) => {
                 let (size, cycles) = cyc(window).ok_or(bad_packet(LONGEST_CYC as u8))?;
                 deliver(size, Packet::Cyc { cycles })
             }
@@ -214,11 +236,10 @@ impl Parser {
                 Ok((size, Packet::Trig { fired: third, more, has_ip, instructions }))
             }
             _ if may_be_cut_cyc(window) => {
-                if third == 0xf3 && self.errata.contains(Erratum::Skd007) {
+                if self.errata.contains(Erratum::Skd007) {
                     return Ok((3, Packet::Overflow));
-                } else if third == 0xf3 {
-                    self.suspect = Some(Erratum::Skd007);
                 }
+                self.suspect = Some(Erratum::Skd007);
                 let (size, cycles) = cyc(window).ok_or(bad_packet(2))?;
                 Ok((size, Packet::Cyc { cycles }))
             }
@@ -236,7 +257,7 @@ impl Parser {
                 return Err(bad_packet((matching as u8).wrapping_add(1)));
             }
             0x03 => return Err(bad_packet(3)),
-            0xf3 => (2, Overflow),
+            OVF => (2, Overflow),
             0x83 => (2, Stop),
             LONG_TNT => match field::<2>(window, 6) {
                 0 => return Err(bad_packet(8)),

@@ -2,9 +2,10 @@
 
 use ptdec_core::{Cause, Error};
 
-use super::parse::{Fault, Parser};
+use super::parse::{Fault, PAD, Parser};
 pub use super::window::{Carry, Input};
 use super::{PSB, Packet};
+use crate::packed::Packed;
 use crate::{Config, Erratum, kernel};
 
 pub enum Scanned {
@@ -17,15 +18,15 @@ pub enum Scanned {
 pub struct Scanner {
     pub parser: Parser,
     /// While looking for a PSB, the offset from which nothing has been decoded.
-    lost_since: Option<u64>,
-    plain_kernels: bool,
+    lost_since: Packed,
+    pub plain_kernels: bool,
 }
 
 impl Scanner {
     pub fn new(config: &Config) -> Self {
         Self {
             parser: Parser::new(config.errata),
-            lost_since: (!config.no_sync).then_some(config.offset),
+            lost_since: (!config.no_sync).then_some(config.offset).into(),
             plain_kernels: config.plain_kernels,
         }
     }
@@ -36,17 +37,26 @@ impl Scanner {
         self.lost_since.is_none() && !self.parser.is_in_block()
     }
 
+    /// Passes over the PADs that come next in the chunk, and returns how many they were.
+    #[inline]
+    pub fn skip_pads(&self, input: &mut Input<'_>) -> usize {
+        let rest = input.chunk.get(input.position as usize..).filter(|_| self.lost_since.is_none());
+        let count = rest.unwrap_or_default().iter().take_while(|&&byte| byte == PAD).count();
+        input.advance(count);
+        count
+    }
+
     /// The next item, or `None` if it needs more bytes than `input` has.
     #[inline]
     pub fn next(&mut self, input: &mut Input<'_>) -> Option<Scanned> {
-        if let Some(offset) = self.lost_since {
+        if let Some(offset) = self.lost_since.get() {
             if !self.search(input) {
                 if !input.is_last {
                     return None;
                 }
                 input.advance(input.available());
             }
-            self.lost_since = None;
+            self.lost_since = Packed::NONE;
             let bytes = input.offset().saturating_sub(offset);
             if bytes > 0 {
                 return Some(Scanned::Skipped { offset, bytes });
@@ -80,7 +90,7 @@ impl Scanner {
     fn fail(&mut self, input: &mut Input<'_>, fault: Fault) -> Scanned {
         let mut error = Error::new(input.offset(), fault.cause);
         error.erratum = fault.suspect.or(self.parser.suspect).map(Erratum::name);
-        self.lost_since = Some(error.offset);
+        self.lost_since = Packed::some(error.offset);
         // A packet that was cut short may have taken the start of a PSB for its payload.
         input.position = input.position.wrapping_sub(PSB.len() as isize - 1);
         Scanned::Error(error)

@@ -25,35 +25,40 @@ impl Carry {
 
     /// Starts on `chunk`. With `is_last`, nothing comes after it.
     #[inline]
-    pub fn open<'a>(&self, chunk: &'a [u8], is_last: bool) -> Input<'a> {
+    pub fn open<'a>(&'a mut self, chunk: &'a [u8], is_last: bool) -> Input<'a> {
         let position = isize::from(self.undecoded).wrapping_neg();
-        Input { recent: self.recent, start: self.end, chunk, position, is_last }
-    }
-
-    /// Ends a chunk and returns how much of it was taken: all, unless decoding was paused.
-    pub fn close(&mut self, input: &Input<'_>, is_paused: bool) -> usize {
-        let taken = if is_paused { input.position.max(0) } else { input.chunk.len() as isize };
-        self.recent = input.copy(taken.wrapping_sub(KEPT as isize));
-        self.undecoded = taken.wrapping_sub(input.position) as u8;
-        self.end = self.end.wrapping_add(taken as u64);
-        taken as usize
+        Input { carry: self, chunk, position, is_last }
     }
 }
 
 /// A place in the chunk being decoded.
 pub struct Input<'a> {
-    recent: [u8; KEPT],
-    /// The offset of position 0.
-    pub start: u64,
+    carry: &'a mut Carry,
     pub chunk: &'a [u8],
     pub position: isize,
     pub is_last: bool,
 }
 
 impl Input<'_> {
+    /// Ends the chunk and returns how much of it was taken: all, unless decoding was paused.
+    #[inline(never)]
+    pub fn close(self, is_paused: bool) -> usize {
+        let taken = if is_paused { self.position.max(0) } else { self.chunk.len() as isize };
+        self.carry.recent = self.copy(taken.wrapping_sub(KEPT as isize));
+        self.carry.undecoded = taken.wrapping_sub(self.position) as u8;
+        self.carry.end = self.carry.end.wrapping_add(taken as u64);
+        taken as usize
+    }
+
+    /// The offset of position 0.
+    #[inline]
+    pub fn start(&self) -> u64 {
+        self.carry.end
+    }
+
     #[inline]
     pub fn offset(&self) -> u64 {
-        self.start.wrapping_add(self.position as u64)
+        self.start().wrapping_add(self.position as u64)
     }
 
     #[inline]
@@ -81,7 +86,7 @@ impl Input<'_> {
     }
 
     fn byte(&self, position: isize) -> u8 {
-        let recent = || self.recent.get(position.wrapping_add(KEPT as isize) as usize);
+        let recent = || self.carry.recent.get(position.wrapping_add(KEPT as isize) as usize);
         self.chunk.get(position as usize).or_else(recent).copied().unwrap_or(0)
     }
 }

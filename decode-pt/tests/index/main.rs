@@ -96,7 +96,7 @@ fn every_move_agrees_with_plain_decoding_even_of_a_damaged_trace() {
         decoder.feed(&trace, &mut code, &mut Memo::none(), &mut want);
         decoder.finish(&mut code, &mut Memo::none(), &mut want);
 
-        let sizes = (random.choice([1, 1, 5, usize::MAX]), random.choice([0, 600, 1 << 15]));
+        let sizes = (random.choice([1, 1, 5, usize::MAX]), random.choice([0, 2000, 1 << 15]));
         with_cursor((config, &trace, code), (sizes.0.unwrap(), sizes.1.unwrap()), |cursor, _| {
             let forward = std::iter::successors(cursor.place(), |_| cursor.step());
             assert!(forward.eq(want.all.iter().copied()), "seed {seed}");

@@ -1,15 +1,13 @@
 //! What must hold for every input. Each case has its own seed.
 
-use std::collections::BTreeMap;
-
 use fastrand::Rng;
-use ptdec_core::{Block, Error, FlowSink, Region};
+use ptdec_core::Region;
 use ptdec_pt::{
     Clock, Config, Erratum, FlowDecoder, Ip, Memo, Packet, PacketDecoder, Tnt, find_psb,
 };
 
 use crate::program::{BASE, Program, random_style};
-use crate::support::{Flow, PLAIN, flow, flow_every_way, packets_every_way};
+use crate::support::{Flow, SMALLEST_MEMO, check_forms, encode, flow_every_way, packets_every_way};
 
 struct Case {
     random: Rng,
@@ -90,10 +88,6 @@ fn random_packet(random: &mut Rng, last_ip: &mut u64) -> Vec<Packet> {
     vec![packet]
 }
 
-fn encode(packets: &[Packet]) -> Vec<u8> {
-    packets.iter().flat_map(|packet| packet.encode(&mut [0; 16]).to_vec()).collect()
-}
-
 #[test]
 fn encoded_packets_come_back() {
     for seed in 0..100 {
@@ -102,6 +96,75 @@ fn encoded_packets_come_back() {
         packets.extend((0..300).flat_map(|_| random_packet(&mut random, &mut last_ip)));
         let log = packets_every_way(Config::default(), &encode(&packets));
         assert_eq!(log.packets.iter().map(|one| one.2).collect::<Vec<_>>(), packets, "seed {seed}");
+    }
+}
+
+#[test]
+fn long_rows_of_usual_packets_with_a_little_damage_read_the_same_every_way() {
+    use Packet::*;
+    let mut errors = 0;
+    for seed in 0..300 {
+        let (mut random, mut last_ip) = (Rng::with_seed(seed), 0);
+        let mut packets = vec![Psb];
+        while packets.len() < 1500 {
+            let (packet, times) = match random_packet(&mut random, &mut last_ip)[0] {
+                Cyc { cycles } => (Cyc { cycles: cycles % (1 << 19) }, 1),
+                packet @ (Pad | ShortTnt(_)) => (packet, random.usize(1..40)),
+                packet @ (Tip(_) | TipPge(_) | TipPgd(_) | Fup(_) | Psb | PsbEnd | Tsc { .. }) => {
+                    (packet, 1)
+                }
+                packet @ (ModeExec { .. }
+                | ModeTsx { .. }
+                | Pip { .. }
+                | Vmcs { .. }
+                | Mtc { .. }
+                | Cbr { .. }) => (packet, 1),
+                _ => continue,
+            };
+            packets.extend(std::iter::repeat_n(packet, times));
+        }
+        let mut trace = encode(&packets);
+        let flaws: [&[u8]; 6] = [
+            b"\x02\x03\0\0",
+            b"\x07\x02\xf3",
+            b"\x07\x01\x01\0",
+            b"\x99\x03",
+            b"\xad",
+            b"\x02\x82",
+        ];
+        let at = encode(&packets[..random.usize(1..1500)]).len();
+        match flaws.get(seed as usize % 10) {
+            Some(flaw) => drop(trace.splice(at..at, flaw.iter().copied())),
+            None if seed % 2 == 0 => trace[at] = random.u8(..),
+            None => {
+                let mut psb = encode(&[Psb]);
+                psb[random.usize(2..16)] ^= 1;
+                trace.splice(at..at, psb);
+            }
+        }
+        // An error long after a PSB must not be blamed on an erratum before it.
+        trace.push(0x05);
+        let mut config = Config::default();
+        if random.bool() {
+            config.errata = config.errata.with(Erratum::Skd007);
+        }
+        errors += packets_every_way(config, &trace).errors.len();
+    }
+    assert!(errors > 450, "{errors}");
+}
+
+#[test]
+fn a_repeated_psb_reads_the_same_every_way() {
+    use Packet::*;
+    let status = |middle| [Pad, Psb, middle, Pad, Cbr { ratio: 9 }, PsbEnd];
+    for middle in [Pip { cr3: 0x1000, non_root: false }, Tsc { tsc: 7 }, Cyc { cycles: 3 }] {
+        let packets =
+            [[status(Tsc { tsc: 5 })].as_slice(), &[status(middle); 9], &[status(Pad); 3]].concat();
+        let mut config = Config::default();
+        config.clock.nominal_ratio = 20;
+        let flow =
+            flow_every_way(config, &encode(packets.as_flattened()), &mut Region::new(0, &[]));
+        assert_eq!((flow.items.len(), flow.packets), (14, 6 * 13 - 1), "the first PAD is skipped");
     }
 }
 
@@ -146,74 +209,11 @@ fn damage_reads_the_same_every_way() {
     assert!(errors > 400);
 }
 
-#[derive(Default)]
-struct Counts(BTreeMap<String, u64>);
-
-impl FlowSink for Counts {
-    fn block(&mut self, block: &Block) {
-        self.repeated(block, 1);
-    }
-    fn error(&mut self, error: &Error) {
-        panic!("{error}");
-    }
-    fn needs_order(&self) -> bool {
-        false
-    }
-    fn repeated(&mut self, block: &Block, times: u64) {
-        let key = format!("{:x?}", (block.first(), block.count(), block.exit(), block.next()));
-        *self.0.entry(key).or_default() += times;
-    }
-}
-
 #[test]
-fn counts_equal_the_ordered_flow_for_any_memo() {
-    for seed in 0..40 {
+fn addresses_and_counts_equal_those_of_the_blocks_for_any_memo() {
+    for (seed, words) in (0..60).zip([SMALLEST_MEMO, 3000, 1 << 16].into_iter().cycle()) {
         let case = case(seed, 4000);
-        let mut code = Region::new(BASE, &case.code);
-        let mut want = Counts::default();
-        flow(case.config, &case.trace, &mut code, PLAIN).blocks().for_each(|one| want.block(one));
-        for words in [820, 3000, 1 << 16] {
-            let mut storage = vec![0; words];
-            let mut memo = Memo::new(&mut storage);
-            for round in ["fresh", "warm"] {
-                let (mut decoder, mut got) = (FlowDecoder::new(case.config), Counts::default());
-                decoder.feed(&case.trace, &mut code, &mut memo, &mut got);
-                decoder.finish(&mut code, &mut memo, &mut got);
-                assert_eq!(got.0, want.0, "seed {seed}, {words} words, {round}");
-            }
-        }
-    }
-}
-
-#[test]
-fn addresses_equal_those_of_the_blocks_for_any_memo() {
-    struct Addresses(Vec<u64>);
-    impl FlowSink for Addresses {
-        fn block(&mut self, block: &Block) {
-            self.0.extend(block.addresses());
-        }
-        fn error(&mut self, error: &Error) {
-            panic!("{error}");
-        }
-        fn takes_addresses(&self) -> bool {
-            true
-        }
-        fn instruction(&mut self, ip: u64) {
-            self.0.push(ip);
-        }
-    }
-    for (seed, words) in (0..60).zip([820, 3000, 1 << 16].into_iter().cycle()) {
-        let case = case(seed, 4000);
-        let (mut code, mut storage) = (Region::new(BASE, &case.code), vec![0; words]);
-        let mut memo = Memo::new(&mut storage);
-        // The memo must notice that the two sinks need different steps.
-        for _ in 0..2 {
-            let (mut addresses, mut blocks) = (Addresses(Vec::new()), Flow::default());
-            let trace = [&case.trace[..], &[0; 16]].concat();
-            FlowDecoder::new(case.config).feed(&trace, &mut code, &mut memo, &mut addresses);
-            FlowDecoder::new(case.config).feed(&trace, &mut code, &mut memo, &mut blocks);
-            assert!(addresses.0 == case.ips && blocks.ips() == case.ips, "seed {seed}");
-        }
+        check_forms(case.config, &case.trace, &mut Region::new(BASE, &case.code), words);
     }
 }
 

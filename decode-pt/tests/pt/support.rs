@@ -1,6 +1,8 @@
 //! Decodes a trace in each of the ways that must give the same result.
 
-use ptdec_core::{Block, Error, Event, FlowSink, Memory};
+use std::collections::HashMap;
+
+use ptdec_core::{Block, Error, Event, FlowSink, Memory, Region, Space};
 use ptdec_pt::{
     Config, FlowDecoder, FlowItem, Memo, Packet, PacketDecoder, PacketKind, PacketSink,
 };
@@ -61,11 +63,14 @@ pub struct Way {
     pub pauses: bool,
 }
 
+/// The words that `Memo::new` says it needs.
+pub const SMALLEST_MEMO: usize = 13_000 / 8;
+
 pub const PLAIN: Way = Way { chunk: usize::MAX, memo_words: 0, pauses: false };
 
 pub const OTHER_WAYS: [Way; 6] = [
     Way { memo_words: 1 << 15, ..PLAIN },
-    Way { memo_words: 820, ..PLAIN },
+    Way { memo_words: SMALLEST_MEMO, ..PLAIN },
     Way { chunk: 1, memo_words: 1 << 12, pauses: false },
     Way { chunk: 7, memo_words: 0, pauses: true },
     Way { chunk: 61, memo_words: 1 << 12, pauses: true },
@@ -102,6 +107,78 @@ pub fn flow_every_way(config: Config, trace: &[u8], memory: &mut impl Memory) ->
     let items: Vec<_> = FlowDecoder::iter(config, trace, memory, &mut Memo::none()).collect();
     assert!(items == plain.items, "the iterator differs");
     plain
+}
+
+/// Code that the page table at `OTHER_CR3` replaces by other code at the same address.
+pub struct TwoPrograms<'a>(pub [Region<'a>; 2]);
+
+pub const OTHER_CR3: u64 = 0x2000;
+
+impl Memory for TwoPrograms<'_> {
+    fn read(&mut self, space: Space, address: u64, buffer: &mut [u8]) -> usize {
+        let version = self.version(space);
+        self.0[version as usize].read(space, address, buffer)
+    }
+    fn version(&self, space: Space) -> u32 {
+        space.cr3.is_some_and(|cr3| cr3 & OTHER_CR3 != 0).into()
+    }
+}
+
+/// What a sink is left with that takes only addresses, or only counts.
+#[derive(Default, PartialEq)]
+struct Reduced {
+    only_counts: bool,
+    ips: Vec<u64>,
+    counts: HashMap<Block, u64>,
+    /// Each with the number of addresses before it.
+    others: Vec<(usize, FlowItem)>,
+}
+
+impl FlowSink for Reduced {
+    fn block(&mut self, block: &Block) {
+        if self.only_counts { self.repeated(block, 1) } else { self.ips.extend(block.addresses()) }
+    }
+    fn instruction(&mut self, ip: u64) {
+        self.ips.push(ip);
+    }
+    fn repeated(&mut self, block: &Block, times: u64) {
+        *self.counts.entry(*block).or_default() += times;
+    }
+    fn event(&mut self, event: &Event) {
+        self.others.push((self.ips.len(), FlowItem::Event(*event)));
+    }
+    fn error(&mut self, error: &Error) {
+        self.others.push((self.ips.len(), FlowItem::Error(*error)));
+    }
+    fn needs_order(&self) -> bool {
+        !self.only_counts
+    }
+    fn takes_addresses(&self) -> bool {
+        !self.only_counts
+    }
+}
+
+/// Checks that sinks of addresses and of counts get what one without a memo does, while they take
+/// turns at one memo, fresh and warm.
+#[track_caller]
+pub fn check_forms(config: Config, trace: &[u8], memory: &mut impl Memory, memo_words: usize) {
+    let mut decode = |only_counts, memo: &mut Memo<'_>| {
+        let (mut decoder, mut sink) =
+            (FlowDecoder::new(config), Reduced { only_counts, ..Reduced::default() });
+        decoder.feed(trace, memory, memo, &mut sink);
+        let before_end = decoder.clone();
+        decoder.finish(memory, memo, &mut sink);
+        (sink, before_end)
+    };
+    let plain = [false, true].map(|only_counts| decode(only_counts, &mut Memo::none()));
+    let mut storage = vec![7; memo_words];
+    let mut memo = Memo::new(&mut storage);
+    for only_counts in [false, false, true, true, false] {
+        let ((got, decoder), (want, plain)) =
+            (decode(only_counts, &mut memo), &plain[usize::from(only_counts)]);
+        assert!(got == *want, "only counts: {only_counts}");
+        assert!(decoder.agrees_with(plain) && decoder.packets() == plain.packets());
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -142,13 +219,16 @@ fn packets(config: Config, trace: &[u8], way: Way) -> PacketLog {
     PacketLog { pause_at: None, ..sink }
 }
 
-struct Counts([u64; PacketKind::ALL.len()]);
+#[derive(Debug, PartialEq)]
+struct Counts([u64; PacketKind::ALL.len()], Vec<Error>);
 
 impl PacketSink for Counts {
     fn packet(&mut self, _: u64, _: u8, packet: Packet) {
-        self.counted(packet.kind(), 1);
+        panic!("{packet:?} was to be counted");
     }
-    fn error(&mut self, _: &Error) {}
+    fn error(&mut self, error: &Error) {
+        self.1.push(*error);
+    }
     fn needs_each(&self) -> bool {
         false
     }
@@ -165,11 +245,15 @@ pub fn packets_every_way(mut config: Config, trace: &[u8]) -> PacketLog {
         config.plain_kernels = !config.plain_kernels;
         assert_eq!(packets(config, trace, way), whole, "{way:?}");
     }
-    let (mut decoder, mut counts) = (PacketDecoder::new(config), Counts([0; _]));
-    decoder.feed(trace, &mut counts);
-    decoder.finish(&mut counts);
-    whole.packets.iter().for_each(|one| counts.0[one.2.kind() as usize] -= 1);
-    assert_eq!(counts.0, [0; _]);
+    let mut want = Counts([0; _], whole.errors.clone());
+    whole.packets.iter().for_each(|one| want.counted(one.2.kind(), 1));
+    for plain_kernels in [false, true] {
+        config.plain_kernels = plain_kernels;
+        let (mut decoder, mut counts) = (PacketDecoder::new(config), Counts([0; _], Vec::new()));
+        decoder.feed(trace, &mut counts);
+        decoder.finish(&mut counts);
+        assert_eq!(counts, want);
+    }
     let iterated: Vec<_> = PacketDecoder::iter(config, trace).flatten().collect();
     assert!(iterated.into_iter().eq(whole.packets.iter().map(|&(at, _, packet)| (at, packet))));
     whole
@@ -179,4 +263,8 @@ pub fn from_hex(text: &str) -> Vec<u8> {
     let digits: Vec<u8> =
         text.chars().filter_map(|one| one.to_digit(16)).map(|one| one as u8).collect();
     digits.chunks(2).map(|pair| pair[0] << 4 | pair[1]).collect()
+}
+
+pub fn encode(packets: &[Packet]) -> Vec<u8> {
+    packets.iter().flat_map(|packet| packet.encode(&mut [0; 16]).to_vec()).collect()
 }

@@ -34,7 +34,7 @@ pub struct Tape {
 impl Tape {
     pub fn push(&mut self, block: &Block) {
         let follows_gap = std::mem::take(&mut self.in_gap);
-        let key = (block.first(), block.span().lengths(), block.mode().bits(), follows_gap);
+        let key = (block.first(), block.lengths(), block.mode().bits(), follows_gap);
         self.open.push(*self.ids.entry(key).or_insert_with(|| {
             self.blocks.push((*block, follows_gap));
             self.blocks.len() as u32 - 1
@@ -128,19 +128,22 @@ impl Track for Tape {
 
 #[cfg(test)]
 mod tests {
-    use ptdec_core::span::{Fetcher, View};
+    use ptdec_core::span::{Span, View};
+    use ptdec_core::x86::Mode;
     use ptdec_core::{Exit, Region};
 
     use super::*;
 
     #[test]
     fn a_tape_of_several_reels_gives_back_what_it_was_given() {
-        let (mut code, mut fetcher) = (Region::new(0, &[0x90; 5000]), Fetcher::new());
+        let mut code = Region::new(0, &[0x90; 5000]);
         let (mut random, mut tape, mut ips) =
             (fastrand::Rng::with_seed(1), Tape::default(), vec![]);
         for _ in 0..3 * REEL + 9 {
-            let span = fetcher.span(&mut code, &View::default(), random.u64(..5000)).unwrap();
-            let block = Block::new(span.prefix(random.u8(1..4)), Exit::Through, None, false);
+            let mut span = Span::default();
+            span.read(&mut code, &View::new(Mode::Bits64), random.u64(..5000)).unwrap();
+            span.truncate(random.u8(1..4));
+            let block = Block::new(&span, Exit::Through, None, false);
             tape.push(&block);
             ips.extend(block.addresses());
         }

@@ -6,11 +6,11 @@
 use ptdec_core::{Event, EventKind, FlowSink};
 
 use super::reader::Reader;
-use crate::flow::FlowDecoder;
+use crate::flow::engine::Engine;
 use crate::flow::rules::Resumption;
-use crate::memo::{Ending, Known, Place, Query, Step};
+use crate::memo::{Ending, Known, Place, Query, Step, Tables};
 use crate::packet::parse::{self, ESCAPE, LONG_TNT, PAD, TIP, TIP_PGD, TIP_PGE, Window};
-use crate::{Erratum, Memo, Tnt};
+use crate::{Erratum, Tnt};
 
 #[derive(Clone, Copy)]
 pub struct Position {
@@ -29,15 +29,15 @@ pub enum Halt {
 
 #[inline(never)]
 pub fn follow(
-    decoder: &mut FlowDecoder,
+    engine: &mut Engine,
     reader: &mut Reader<'_>,
     position: &mut Position,
-    memo: &mut Memo<'_>,
+    tables: &mut Tables<'_>,
     sink: &mut impl FlowSink,
 ) -> Halt {
-    let Some(known) = memo.known() else { return Halt::Unusual };
+    let Some(known) = tables.known() else { return Halt::Unusual };
     let mut replay =
-        Replay { reader: *reader, place: position.place, position, known, decoder, sink };
+        Replay { reader: *reader, place: position.place, position, known, engine, sink };
     let Err(halt) = replay.run();
     (*reader, replay.position.place) = (replay.reader, replay.place);
     halt
@@ -48,11 +48,11 @@ struct Replay<'a, 'chunk, S> {
     place: Place,
     position: &'a mut Position,
     known: Known<'a>,
-    decoder: &'a mut FlowDecoder,
+    engine: &'a mut Engine,
     sink: &'a mut S,
 }
 
-impl<S: FlowSink> Replay<'_, '_, S> {
+impl<'chunk, S: FlowSink> Replay<'_, 'chunk, S> {
     #[inline(always)]
     fn run(&mut self) -> Result<core::convert::Infallible, Halt> {
         loop {
@@ -69,18 +69,34 @@ impl<S: FlowSink> Replay<'_, '_, S> {
             let window =
                 self.reader.window().filter(|_| !self.sink.wants_pause()).ok_or(Halt::Unusual)?;
             let first = window[0];
-            // Rotated, the short TNTs are one range.
-            if let bits @ 2..=0x7f = first.rotate_right(1) {
-                let step = self.step(Query::bits(self.place, Tnt(bits.into())))?;
-                if step.ending() != Ending::Done {
+            if parse::is_short_tnt(first) {
+                let (step, ending) = self.step(Query::short_tnt(self.place, first))?;
+                if ending == Ending::Done {
+                    self.reader.consume(1);
+                } else if ending == Ending::Loops {
+                    // A tight loop writes the same TNT again and again.
+                    self.reader.consume(1);
+                    if window[1] == first {
+                        self.reader.take_singles(|rest| {
+                            self.known.go_round(self.place, first, rest, self.sink)
+                        });
+                    }
+                } else {
+                    let step = *step;
                     self.hold(step.rest(), 1);
-                    return self.resolve(step.ending());
+                    self.resolve(step, Tnt::EMPTY)?;
+                    if !self.position.bits.is_empty() {
+                        return Ok(());
+                    }
                 }
-                self.reader.consume(1);
             } else if first == PAD {
                 self.reader.skip_pads(window);
+            } else if first == TIP | 1 << 5 {
+                self.tip(TIP | 1 << 5, window)?;
+            } else if first == TIP | 2 << 5 {
+                self.tip(TIP | 2 << 5, window)?;
             } else if first & 31 == TIP {
-                self.tip(window)?;
+                self.tip(first, window)?;
             } else if first & 31 == TIP_PGD {
                 let expected = self.disable(window)?;
                 self.enable(expected).ok_or(Halt::Off(expected))?;
@@ -89,7 +105,7 @@ impl<S: FlowSink> Replay<'_, '_, S> {
                 self.hold(bits.ok_or(Halt::Unusual)?, 8);
                 return Ok(());
             } else {
-                self.reader.timing(window, self.decoder, self.sink).ok_or(Halt::Unusual)?;
+                self.reader.timing(window, self.engine, self.sink).ok_or(Halt::Unusual)?;
             }
         }
     }
@@ -105,39 +121,50 @@ impl<S: FlowSink> Replay<'_, '_, S> {
     #[inline(always)]
     fn use_bits(&mut self) -> Result<(), Halt> {
         let (chunk, later) = self.position.bits.split_short();
-        let step = self.step(Query::bits(self.place, chunk))?;
+        let step = *self.step(Query::bits(self.place, chunk))?.0;
         self.position.bits = step.rest().followed_by(later);
-        self.resolve(step.ending())
+        self.resolve(step, later)
     }
 
-    /// Takes the return or the indirect branch before which a step has ended with results left.
+    /// Takes the returns, or the indirect branch, before which `step` has ended with results left.
     #[inline(always)]
-    fn resolve(&mut self, ending: Ending) -> Result<(), Halt> {
-        if ending == Ending::AwaitsCaller {
-            let caller = self.decoder.tracker.walker.returns.peek();
-            let (target, (_, rest)) =
-                caller.zip(self.position.bits.split_first()).ok_or(Halt::Unusual)?;
-            self.step(Query::target(self.place, target))?;
-            self.position.bits = rest;
-        } else if ending == Ending::AwaitsTip {
-            loop {
-                let window = self
-                    .reader
-                    .after_pads()
-                    .filter(|_| !self.sink.wants_pause())
-                    .ok_or(Halt::Unusual)?;
-                if window[0] & 31 == TIP {
-                    return self.tip(window);
-                }
-                self.reader.timing(window, self.decoder, self.sink).ok_or(Halt::Unusual)?;
+    fn resolve(&mut self, mut step: Step, later: Tnt) -> Result<(), Halt> {
+        while step.ending() == Ending::AwaitsCaller {
+            let caller = self.engine.tracker.walker.returns.peek().ok_or(Halt::Unusual)?;
+            self.step(Query::target(self.place, caller))?;
+            let rest = step.rest_after_return();
+            self.position.bits = rest.followed_by(later);
+            if rest.is_empty() {
+                return Ok(());
             }
+            step = *self.step(Query::bits(self.place, rest))?.0;
+            self.position.bits = step.rest().followed_by(later);
+        }
+        if step.ending() == Ending::AwaitsTip {
+            let window = self
+                .next_after_timing()
+                .filter(|window| window[0] & 31 == TIP)
+                .ok_or(Halt::Unusual)?;
+            self.tip(window[0], window)?;
         }
         Ok(())
     }
 
+    /// The next packet that is neither a PAD, a CYC nor an MTC, unless the sink wants a pause.
     #[inline(always)]
-    fn tip(&mut self, window: &Window) -> Result<(), Halt> {
-        let (size, target) = self.reader.address(window).ok_or(Halt::Unusual)?;
+    fn next_after_timing(&mut self) -> Option<&'chunk Window> {
+        loop {
+            let window = self.reader.after_pads().filter(|_| !self.sink.wants_pause())?;
+            if self.reader.timing(window, self.engine, self.sink).is_none() {
+                return Some(window);
+            }
+        }
+    }
+
+    /// Where the `first` byte is a constant, so is the size, and the next packet need not wait.
+    #[inline(always)]
+    fn tip(&mut self, first: u8, window: &Window) -> Result<(), Halt> {
+        let (size, target) = self.reader.address_after(first, window).ok_or(Halt::Unusual)?;
         self.step(Query::target(self.place, target))?;
         self.reader.last_ip = target;
         self.reader.consume(size);
@@ -147,29 +174,29 @@ impl<S: FlowSink> Replay<'_, '_, S> {
     #[inline(always)]
     fn disable(&mut self, window: &Window) -> Result<Resumption, Halt> {
         let (size, to) = if window[0] == TIP_PGD {
-            let config = &self.decoder.tracker.config;
+            let settings = &self.engine.tracker.settings;
             // Steps do not depend on the configuration, and this one would.
-            if config.errata.contains(Erratum::Skl014) && config.has_filters() {
+            if settings.errata.contains(Erratum::Skl014) && settings.has_filters() {
                 return Err(Halt::Unusual);
             }
             (1, None)
         } else {
             self.reader.address(window).map(|(size, to)| (size, Some(to))).ok_or(Halt::Unusual)?
         };
-        let step = self.step(Query::leave(self.place, to))?;
+        self.step(Query::leave(self.place, to))?;
         self.emit(EventKind::Disabled { at: None }, to);
         self.reader.last_ip = to.unwrap_or(self.reader.last_ip);
         self.reader.consume(size);
-        Ok(self.known.resumption(&step))
+        Ok(self.known.spans.get(self.place).map_or(Resumption::Unknown, Resumption::after))
     }
 
     /// Takes a TIP.PGE, if one comes next and leads to known code.
     #[inline(always)]
     fn enable(&mut self, expected: Resumption) -> Option<()> {
-        let window = self.reader.after_pads().filter(|window| window[0] & 31 == TIP_PGE)?;
-        let (size, ip) = self.reader.address(window).filter(|_| !self.sink.wants_pause())?;
-        self.place = self.known.place(&self.decoder.tracker.walker.view, ip)?;
-        let resumed = self.decoder.tracker.turn_on(ip, expected);
+        let window = self.next_after_timing().filter(|window| window[0] & 31 == TIP_PGE)?;
+        let (size, ip) = self.reader.address(window)?;
+        self.place = self.known.spans.find(&self.engine.tracker.walker.view, ip)?;
+        let resumed = self.engine.tracker.turn_on(ip, expected);
         self.emit(EventKind::Enabled { resumed }, Some(ip));
         self.reader.last_ip = ip;
         self.reader.consume(size);
@@ -177,16 +204,16 @@ impl<S: FlowSink> Replay<'_, '_, S> {
     }
 
     #[inline(always)]
-    fn step(&mut self, query: Query) -> Result<Step, Halt> {
-        let walker = &mut self.decoder.tracker.walker;
-        let step = self.known.repeat(query, &mut walker.returns, walker.is_speculative, self.sink);
-        let step = step.ok_or(Halt::Unknown(query))?;
+    fn step(&mut self, query: Query) -> Result<(&Step, Ending), Halt> {
+        let returns = &mut self.engine.tracker.walker.returns;
+        let (step, ending) =
+            self.known.repeat(query, returns, self.sink).ok_or(Halt::Unknown(query))?;
         self.place = step.next;
-        Ok(step)
+        Ok((step, ending))
     }
 
     #[inline(always)]
     fn emit(&mut self, kind: EventKind, ip: Option<u64>) {
-        self.sink.event(&Event::new(kind, self.reader.offset(), ip, self.decoder.tracker.tsc));
+        self.sink.event(&Event::new(kind, self.reader.offset(), ip, self.engine.tracker.tsc.get()));
     }
 }

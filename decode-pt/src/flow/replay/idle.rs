@@ -4,109 +4,118 @@
 use ptdec_core::{Event, EventKind, FlowSink, Memory};
 
 use super::reader::Reader;
-use crate::flow::FlowDecoder;
-use crate::flow::cue::{Exec, Status};
+use crate::flow::cue::{Exec, Status, is_filler};
+use crate::flow::engine::Engine;
 use crate::flow::held::SpaceChange;
 use crate::flow::tracker::Tracing;
+use crate::packed::Packed;
 use crate::packet::parse::{ESCAPE, PSBEND, TIP_PGE, Window};
 use crate::packet::{PSB, Packet};
 
 #[inline(never)]
 pub fn until_on(
-    decoder: &mut FlowDecoder,
+    engine: &mut Engine,
     stored: &mut Reader<'_>,
     memory: &dyn Memory,
     sink: &mut impl FlowSink,
 ) -> Option<()> {
     let mut reader = *stored;
-    let result = read_until_on(decoder, &mut reader, memory, sink);
+    let result = read_until_on(engine, &mut reader, memory, sink);
     *stored = reader;
     result
 }
 
 #[inline(always)]
 fn read_until_on(
-    decoder: &mut FlowDecoder,
+    engine: &mut Engine,
     reader: &mut Reader<'_>,
     memory: &dyn Memory,
     sink: &mut impl FlowSink,
 ) -> Option<()> {
-    let mut open_status = decoder.queue.open_status.take();
     loop {
-        if let Some((offset, status)) = open_status.take() {
-            restate(offset, status, decoder, reader, memory, sink)?;
-        }
-        let Tracing::Off(expected) = decoder.tracker.tracing else { return Some(()) };
+        let Tracing::Off(expected) = engine.tracker.tracing else { return Some(()) };
         let window = reader.after_pads().filter(|_| !sink.wants_pause())?;
         let offset = reader.offset();
         if window[0] & 31 == TIP_PGE {
             let (size, ip) = reader.address(window)?;
-            let resumed = decoder.tracker.turn_on(ip, expected);
+            let resumed = engine.tracker.turn_on(ip, expected);
             sink.event(&Event::new(
                 EventKind::Enabled { resumed },
                 offset,
                 Some(ip),
-                decoder.tracker.tsc,
+                engine.tracker.tsc.get(),
             ));
-            if decoder.tracker.held.exec.is_some() {
-                decoder.tracker.apply_exec(offset, Some(ip), true, sink);
+            if engine.tracker.held.exec.is_some() {
+                engine.tracker.apply_exec(offset, Some(ip), true, sink);
             }
             reader.last_ip = ip;
             reader.consume(size);
         } else if *window == PSB {
-            decoder.scanner.parser.restart();
-            decoder.clock.update(&Packet::Psb);
-            reader.last_ip = 0;
-            reader.consume(PSB.len() as u8);
-            open_status = Some((offset, Status::default()));
-        } else if reader.timing(window, decoder, sink).is_none() {
-            prepare(window, decoder, reader, memory, sink)?;
+            restate(engine, reader, memory, sink)?;
+        } else if reader.timing(window, engine, sink).is_none() {
+            prepare(window, engine, reader, memory, sink)?;
         }
     }
 }
 
-/// Reads on in a PSB+, and applies it if it only confirms that tracing is off.
+/// Reads a PSB+, and applies it if it only confirms that tracing is off.
 #[inline(always)]
 fn restate(
-    offset: u64,
-    mut status: Status,
-    decoder: &mut FlowDecoder,
+    engine: &mut Engine,
     reader: &mut Reader<'_>,
     memory: &dyn Memory,
     sink: &mut impl FlowSink,
 ) -> Option<()> {
-    let is_whole = read_status(&mut status, decoder, reader).is_some();
-    let FlowDecoder { queue, clock, tracker, .. } = decoder;
-    if !is_whole || tracker.tracing == Tracing::On || status.ip != Default::default() {
-        queue.open_status = Some((offset, status));
+    let (start, mut status) = (*reader, Status::EMPTY);
+    engine.scanner.parser.restart();
+    engine.clock.update(&Packet::Psb);
+    reader.last_ip = 0;
+    reader.consume(PSB.len() as u8);
+    let is_timed = read_status(&mut status, engine, reader).filter(|_| status.ip.is_none());
+    let Engine { queue, clock, tracker, .. } = engine;
+    let Some(is_timed) = is_timed else {
+        (queue.open_status, queue.status) = (Packed::some(start.offset()), status);
         return None;
-    }
+    };
     reader.consume(2);
     clock.update(&Packet::PsbEnd);
     tracker.set_time(clock.tsc(), sink);
     tracker.restate(&status, memory);
-    sink.event(&Event::new(EventKind::Sync { ratio: status.ratio }, offset, None, tracker.tsc));
+    let sync = |offset| {
+        Event::new(EventKind::Sync { ratio: status.ratio }, offset, None, tracker.tsc.get())
+    };
+    sink.event(&sync(start.offset()));
+    if !is_timed {
+        // While untraced code runs, the same PSB+ comes again and again, and changes nothing.
+        reader.after_pads()?;
+        let period = reader.since(&start);
+        while !sink.wants_pause()
+            && let Some(offset) = reader.take_again(period)
+        {
+            sink.event(&sync(offset));
+        }
+    }
     Some(())
 }
 
-/// Stops before the PSBEND.
+/// Stops before the PSBEND. Returns whether there was a timing packet.
 #[inline(always)]
-fn read_status(
-    status: &mut Status,
-    decoder: &mut FlowDecoder,
-    reader: &mut Reader<'_>,
-) -> Option<()> {
+fn read_status(status: &mut Status, engine: &mut Engine, reader: &mut Reader<'_>) -> Option<bool> {
+    let mut is_timed = false;
     loop {
         let window = reader.after_pads()?;
         if window.starts_with(&[ESCAPE, PSBEND]) {
-            return Some(());
+            return Some(is_timed);
         }
-        let clock = &mut decoder.clock;
+        let clock = &mut engine.clock;
         reader.take(
             window,
-            decoder.scanner.parser,
+            engine.scanner.parser,
             #[inline(always)]
-            |packet| status.absorb(&packet).then(|| clock.update(&packet)),
+            |packet| {
+                is_timed |= is_filler(&packet);
+                status.absorb(&packet).then(|| clock.update(&packet))
+            },
         )?;
     }
 }
@@ -115,7 +124,7 @@ fn read_status(
 #[inline(always)]
 fn prepare(
     window: &Window,
-    FlowDecoder { scanner, tracker, .. }: &mut FlowDecoder,
+    Engine { scanner, tracker, .. }: &mut Engine,
     reader: &mut Reader<'_>,
     memory: &dyn Memory,
     sink: &mut impl FlowSink,
@@ -127,13 +136,8 @@ fn prepare(
         #[inline(always)]
         |packet| {
             match packet {
-                Packet::Pip { cr3, non_root } => {
-                    tracker.change_space(
-                        SpaceChange::Paging { cr3, non_root },
-                        offset,
-                        memory,
-                        sink,
-                    );
+                Packet::Pip { .. } => {
+                    tracker.change_space(SpaceChange::of(&packet)?, offset, memory, sink)
                 }
                 Packet::ModeExec { cs_l, cs_d, interrupts } => {
                     tracker.held.exec = Some(Exec::new(cs_l, cs_d, interrupts));

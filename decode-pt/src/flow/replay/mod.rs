@@ -9,74 +9,71 @@ mod reader;
 
 use ptdec_core::{FlowSink, Memory};
 
-use super::FlowDecoder;
-use super::tracker::Tracing;
+use super::engine::Engine;
+use super::tracker::{Tracing, Tracker};
+use crate::memo::{Form, Tables};
 use crate::packet::parse::Window;
 use crate::packet::scanner::Input;
-use crate::{Memo, Tnt};
 use branches::{Halt, Position};
 use reader::Reader;
 
 #[inline]
-pub fn can_run(decoder: &FlowDecoder, input: &Input<'_>, memo: &Memo<'_>) -> bool {
-    let FlowDecoder { scanner, queue, tracker, .. } = decoder;
-    memo.holds_steps()
-        && input.position >= 0
+pub fn can_run(engine: &Engine, input: &Input<'_>) -> bool {
+    let Engine { scanner, queue, tracker, .. } = engine;
+    input.position >= 0
         && input.available() >= size_of::<Window>()
         && scanner.is_plain()
         && queue.is_empty()
+        && queue.open_status.is_none()
         && matches!(tracker.tracing, Tracing::On | Tracing::Off(_))
         && tracker.held.is_empty()
         && tracker.walker.unanchored == 0
-        && !tracker.config.tick_events
+        && !tracker.settings.tick_events
 }
 
 pub fn run(
-    decoder: &mut FlowDecoder,
+    engine: &mut Engine,
     input: &mut Input<'_>,
     memory: &mut dyn Memory,
-    memo: &mut Memo<'_>,
+    tables: &mut Tables<'_>,
     sink: &mut impl FlowSink,
 ) {
-    let Some(mut reader) = Reader::open(input, decoder) else { return };
-    memo.suit(sink.needs_order() && sink.takes_addresses());
-    while idle::until_on(decoder, &mut reader, memory, sink).is_some()
-        && while_on(decoder, &mut reader, memory, memo, sink).is_some()
+    let Some(mut reader) = Reader::open(input, engine) else { return };
+    tables.suit(Form::of(sink));
+    while idle::until_on(engine, &mut reader, memory, sink).is_some()
+        && while_on(engine, &mut reader, memory, tables, sink).is_some()
     {}
-    reader.close(input, decoder);
+    reader.close(input, engine);
 }
 
 /// Follows branches, learning the steps that are new, until tracing stays off.
 fn while_on(
-    decoder: &mut FlowDecoder,
+    engine: &mut Engine,
     reader: &mut Reader<'_>,
     memory: &mut dyn Memory,
-    memo: &mut Memo<'_>,
+    tables: &mut Tables<'_>,
     sink: &mut impl FlowSink,
 ) -> Option<()> {
-    let (walker, waiting) = (&decoder.tracker.walker, decoder.tracker.bits);
-    // Counts do not tell transactions apart.
-    if sink.wants_pause() || (walker.is_speculative && !sink.needs_order()) {
+    let Tracker { walker, bits, bits_offset, .. } = &engine.tracker;
+    // A step's blocks are not speculative.
+    if sink.wants_pause() || walker.is_speculative {
         return None;
     }
     let view = walker.view;
-    let (bits, bits_offset) = waiting.unwrap_or((Tnt::EMPTY, 0));
-    let mut position =
-        Position { place: memo.place(memory, &view, walker.ip).ok()??, bits, bits_offset };
-    loop {
-        let halt = branches::follow(decoder, reader, &mut position, memo, sink);
-        match halt {
-            Halt::Unknown(query) if memo.learn(query, memory, &view).is_some() => continue,
-            Halt::Off(expected) => {
-                decoder.tracker.bits = None;
-                decoder.tracker.turn_off(expected);
-                return Some(());
-            }
-            Halt::Unknown(_) | Halt::Unusual => {}
+    let place = tables.spans.place(memory, &view, walker.ip)?;
+    let mut position = Position { place, bits: *bits, bits_offset: *bits_offset };
+    let halt = loop {
+        match branches::follow(engine, reader, &mut position, tables, sink) {
+            Halt::Unknown(query)
+                if tables.learn(Form::of(sink), query, memory, &view).is_some() => {}
+            halt => break halt,
         }
-        let Position { place, bits, bits_offset } = position;
-        decoder.tracker.bits = (!bits.is_empty()).then_some((bits, bits_offset));
-        decoder.tracker.walker.ip = memo.start_of(place);
-        return None;
+    };
+    engine.tracker.hold_bits(position.bits, position.bits_offset);
+    if let Halt::Off(expected) = halt {
+        engine.tracker.turn_off(expected);
+        return Some(());
     }
+    engine.tracker.walker.ip = tables.spans.get(position.place)?.start();
+    None
 }

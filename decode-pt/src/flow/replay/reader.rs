@@ -2,49 +2,57 @@
 
 use ptdec_core::FlowSink;
 
-use crate::flow::FlowDecoder;
-use crate::packet::parse::{self, ESCAPE, MODE, MTC, PAD, Parser, Window};
+use crate::flow::engine::Engine;
+use crate::packet::parse::{self, ESCAPE, LONGEST_PIECE, MODE, MTC, PAD, Parser, Window};
 use crate::packet::scanner::Input;
 use crate::{Ip, Packet};
 
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
-    rest: &'a [u8],
-    /// The offset of the chunk's end.
-    end: u64,
+    bytes: &'a [u8],
+    at: u32,
+    /// The offset of the first byte.
+    start: u64,
     pub last_ip: u64,
-    /// The packets before the chunk's end, if all the bytes to come were one each. So the usual
-    /// packets of one byte need no counting.
-    most_packets: u64,
+    /// The bytes taken beyond the first of each packet. So packets of one byte need no counting.
+    payload: u32,
+}
+
+/// A row of packets.
+#[derive(Clone, Copy)]
+pub struct Taken<'a> {
+    bytes: &'a [u8],
+    payload: u32,
 }
 
 impl<'a> Reader<'a> {
     #[inline]
-    pub fn open(input: &Input<'a>, decoder: &FlowDecoder) -> Option<Self> {
+    pub fn open(input: &Input<'a>, engine: &Engine) -> Option<Self> {
         let rest = input.chunk.get(input.position as usize..)?;
         Some(Self {
-            rest,
-            end: input.start.wrapping_add(input.chunk.len() as u64),
-            last_ip: decoder.scanner.parser.last_ip,
-            most_packets: decoder.packets.wrapping_add(rest.len() as u64),
+            bytes: rest.get(..LONGEST_PIECE).unwrap_or(rest),
+            at: 0,
+            start: input.offset(),
+            last_ip: engine.scanner.parser.last_ip,
+            payload: 0,
         })
     }
 
     #[inline]
-    pub fn close(self, input: &mut Input<'_>, decoder: &mut FlowDecoder) {
-        input.position = input.chunk.len().wrapping_sub(self.rest.len()) as isize;
-        decoder.scanner.parser.last_ip = self.last_ip;
-        decoder.packets = self.most_packets.wrapping_sub(self.rest.len() as u64);
+    pub fn close(self, input: &mut Input<'_>, engine: &mut Engine) {
+        input.advance(self.at as usize);
+        engine.scanner.parser.last_ip = self.last_ip;
+        engine.packets = engine.packets.wrapping_add(self.at.wrapping_sub(self.payload).into());
     }
 
     #[inline(always)]
     pub fn offset(&self) -> u64 {
-        self.end.wrapping_sub(self.rest.len() as u64)
+        self.start.wrapping_add(self.at.into())
     }
 
     #[inline(always)]
     pub fn window(&self) -> Option<&'a Window> {
-        self.rest.first_chunk()
+        parse::bytes_at(self.bytes, self.at)
     }
 
     /// The next packet that is not a PAD.
@@ -61,18 +69,48 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     pub fn skip_pads(&mut self, window: &Window) {
-        self.rest = self.rest.get(parse::pad_run(window)..).unwrap_or_default();
+        self.at = self.at.wrapping_add(parse::pad_run(window) as u32);
     }
 
     #[inline(always)]
     pub fn consume(&mut self, size: u8) {
-        self.rest = self.rest.get(size.into()..).unwrap_or_default();
-        self.most_packets = self.most_packets.wrapping_sub(size.into()).wrapping_add(1);
+        self.at = self.at.wrapping_add(size.into());
+        self.payload = self.payload.wrapping_add(size.into()).wrapping_sub(1);
+    }
+
+    /// Takes as many packets of one byte as `count` finds at the start of the bytes that are left.
+    #[inline(always)]
+    pub fn take_singles(&mut self, count: impl FnOnce(&[u8]) -> usize) {
+        let count = self.bytes.get(self.at as usize..).map_or(0, count);
+        self.at = self.at.wrapping_add(count as u32);
+    }
+
+    /// What has been taken since this was `earlier`.
+    #[inline(always)]
+    pub fn since(&self, earlier: &Self) -> Taken<'a> {
+        let bytes = self.bytes.get(earlier.at as usize..self.at as usize).unwrap_or_default();
+        Taken { bytes, payload: self.payload.wrapping_sub(earlier.payload) }
+    }
+
+    /// Takes the same packets, if they come next, and returns their offset.
+    #[inline(always)]
+    pub fn take_again(&mut self, Taken { bytes, payload }: Taken<'_>) -> Option<u64> {
+        let offset = self.offset();
+        self.bytes.get(self.at as usize..).filter(|rest| rest.starts_with(bytes))?;
+        self.at = self.at.wrapping_add(bytes.len() as u32);
+        self.payload = self.payload.wrapping_add(payload);
+        Some(offset)
     }
 
     /// The size and the address of a packet that has one.
     #[inline(always)]
     pub fn address(&self, window: &Window) -> Option<(u8, u64)> {
+        self.address_after(window[0], window)
+    }
+
+    /// As [`address`](Self::address), given the `first` byte.
+    #[inline(always)]
+    pub fn address_after(&self, first: u8, window: &Window) -> Option<(u8, u64)> {
         let join = |code| {
             Some((
                 Ip::packet_size(code),
@@ -80,9 +118,10 @@ impl<'a> Reader<'a> {
             ))
         };
         // With a branch for the usual forms, the next packet need not wait for the size.
-        match window[0] >> 5 {
+        match first >> 5 {
             1 => join(1),
             2 => join(2),
+            3 => join(3),
             code => join(code).filter(|&(size, _)| size > 1),
         }
     }
@@ -110,7 +149,7 @@ impl<'a> Reader<'a> {
         let size = match window[0] {
             ESCAPE => parse!(ESCAPE),
             MODE => parse!(MODE),
-            _ if parse::may_be_cut_cyc(window) => return None,
+            other if other & 3 == 3 && !parse::is_whole_cyc(window) => return None,
             other => parse!(other),
         };
         self.consume(size.ok()??);
@@ -123,10 +162,10 @@ impl<'a> Reader<'a> {
     pub fn timing(
         &mut self,
         window: &Window,
-        FlowDecoder { clock, tracker, .. }: &mut FlowDecoder,
+        Engine { clock, tracker, .. }: &mut Engine,
         sink: &mut (impl FlowSink + ?Sized),
     ) -> Option<()> {
-        let size = if window[0] & 3 == 3 && !parse::may_be_cut_cyc(window) {
+        let size = if parse::is_whole_cyc(window) {
             let (size, cycles) = parse::cyc(window)?;
             clock.update(&Packet::Cyc { cycles });
             size

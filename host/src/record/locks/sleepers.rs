@@ -58,7 +58,7 @@ fn sample(attr: &Attr, id: u64, tid: i32) -> Option<Vec<u8>> {
     sample.task = Task { pid: procfs::status(tid)?.pid, tid };
     (sample.raw, sample.user_stack) = (&raw, &stack[..length]);
     let values = Words::from(&registers[..]);
-    sample.user_registers = Registers { abi: ABI_64, mask: attr.sample_regs_user, values };
+    sample.user_registers = Registers::new(ABI_64, attr.sample_regs_user, values);
     let mut record = Vec::new();
     sample.encode(attr, ByteOrder::NATIVE, &mut record).ok()?;
     Some(record)

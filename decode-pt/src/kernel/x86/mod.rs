@@ -1,14 +1,19 @@
 //! The kernels in SSE2, which this module's targets always have, and in AVX2, chosen at run time.
 #![allow(unsafe_code)]
 
+mod census;
+mod processor;
+mod shapes;
+
 use core::arch::x86_64::{
-    __cpuid_count, __m128i, __m256i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_or_si128,
-    _mm_set1_epi8, _mm_setzero_si128, _mm_slli_epi64, _mm256_cmpeq_epi64, _mm256_movemask_epi8,
-    _mm256_or_si256, _mm256_set1_epi64x, _mm256_setzero_si256, _xgetbv,
+    __m128i, __m256i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_or_si128, _mm_set1_epi8,
+    _mm_setzero_si128, _mm_slli_epi64, _mm256_cmpeq_epi64, _mm256_movemask_epi8, _mm256_or_si256,
+    _mm256_set1_epi64x, _mm256_setzero_si256,
 };
-use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::{Classes, STRETCH, plain};
+pub use census::census;
+use processor::{Support, support};
 
 #[inline(always)]
 pub fn classify(stretch: &[u8; STRETCH]) -> Classes {
@@ -32,7 +37,7 @@ pub fn find_pattern(bytes: &[u8]) -> Option<usize> {
     if near.is_some() || bytes.len() <= NEAR {
         return near;
     }
-    if !has_avx2() {
+    if support() < Support::Avx2 {
         return plain::find_pattern(bytes);
     }
     // SAFETY: the processor and the operating system support AVX2, as just checked.
@@ -64,26 +69,4 @@ fn find_pattern_avx2(bytes: &[u8]) -> Option<usize> {
         }
     }
     look_closely(strides.len())
-}
-
-fn has_avx2() -> bool {
-    const UNKNOWN: u8 = 2;
-    static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
-    if ANSWER.load(Relaxed) == UNKNOWN {
-        ANSWER.store(detect_avx2().into(), Relaxed);
-    }
-    ANSWER.load(Relaxed) == 1
-}
-
-#[allow(unused_unsafe, reason = "CPUID is a safe function only in later compilers")]
-fn detect_avx2() -> bool {
-    const OSXSAVE_AND_AVX: u32 = 1 << 27 | 1 << 28;
-    const SAVES_XMM_AND_YMM: u64 = 0b110;
-    // SAFETY: every x86-64 processor has CPUID, and XGETBV runs only once OSXSAVE promises it.
-    unsafe {
-        __cpuid_count(0, 0).eax >= 7
-            && __cpuid_count(1, 0).ecx & OSXSAVE_AND_AVX == OSXSAVE_AND_AVX
-            && _xgetbv(0) & SAVES_XMM_AND_YMM == SAVES_XMM_AND_YMM
-            && __cpuid_count(7, 0).ebx & 1 << 5 != 0
-    }
 }
