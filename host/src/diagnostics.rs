@@ -7,7 +7,7 @@ use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
-use crate::output::escape;
+use crate::escape;
 
 /// Past this many messages of one severity, the rest are only counted.
 const MOST_SHOWN: u64 = 50;

@@ -2,6 +2,26 @@
 //!
 //! These modules serve the command, its benchmarks and its fuzz targets, and are not a promised
 //! interface. To decode traces in your own program, use `ptdec-pt` and `ptdec-bts`.
+//!
+//! Each subcommand that reads a recording replays it into a sink, as this does:
+//!
+//! ```
+//! use ptdec::diagnostics::Diagnostics;
+//! use ptdec::sample::{Input, Recording, Sample};
+//!
+//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/record/formats/1-finished.data");
+//! let diagnostics = Diagnostics::default();
+//! let recording = Recording::open(&Input::at(path), &diagnostics)?;
+//! let mut samples = 0;
+//! recording.replay(&diagnostics, &mut |_: &Sample| {
+//!     samples += 1;
+//!     Ok(())
+//! })?;
+//! assert_eq!(samples, 5);
+//! # anyhow::Ok(())
+//! ```
+#![cfg_attr(not(target_os = "linux"), allow(unused, reason = "some parts serve only `record`"))]
+#![allow(rustdoc::private_intra_doc_links, reason = "only its own developers read these pages")]
 
 #[doc(hidden)]
 pub mod analysis;
@@ -9,6 +29,7 @@ pub mod analysis;
 pub mod debugger;
 #[doc(hidden)]
 pub mod diagnostics;
+mod escape;
 #[doc(hidden)]
 pub mod event;
 #[doc(hidden)]
@@ -19,8 +40,7 @@ pub mod machine;
 pub mod output;
 #[doc(hidden)]
 pub mod perfdata;
-#[doc(hidden)]
-pub mod progress;
+mod progress;
 #[doc(hidden)]
 #[cfg(target_os = "linux")]
 pub mod record;
@@ -32,3 +52,5 @@ pub mod sys;
 pub mod trace;
 #[doc(hidden)]
 pub mod types;
+#[doc(hidden)]
+pub mod words;

@@ -35,12 +35,12 @@ pub fn run(bench: &Bench) -> Result<()> {
 
 fn kernel(bench: &Bench, vmlinux: &Path) -> Result<()> {
     let (binary, recording) = (Binary::open(vmlinux)?, bench.scratch("kernel.data"));
-    forge::write(
-        &recording,
-        &binary,
-        CpuMode::Kernel,
-        &forge::hits_and_misses(&binary, &KERNEL_FUNCTIONS),
-    )?;
+    // Names differ between kernels.
+    let has = |name: &&str| binary.symbols().entries().iter().any(|it| it.name == name.as_bytes());
+    let functions: Vec<_> = KERNEL_FUNCTIONS.into_iter().filter(has).collect();
+    ensure!(!functions.is_empty(), "{} has none of {KERNEL_FUNCTIONS:?}", vmlinux.display());
+    let samples = forge::hits_and_misses(&binary, &functions);
+    forge::write(&recording, &binary, CpuMode::Kernel, &samples)?;
     let heat =
         measure(ptdec().arg("types").arg("-i").arg(&recording).arg("--vmlinux").arg(vmlinux), 3)?;
     bench.figure("types on a kernel: time", heat.seconds, "s");

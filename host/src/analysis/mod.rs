@@ -1,6 +1,8 @@
 //! Data in, data out: nothing here prints.
 
 pub mod access;
+#[cfg(target_os = "linux")]
+pub(crate) mod counts;
 pub mod flow;
 pub mod heat;
 pub mod locks;

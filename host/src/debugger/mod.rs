@@ -23,7 +23,7 @@ use program::Program;
 pub use raw::{with_bts, with_pt};
 pub use recorded::with_recording;
 pub use replay::Replay;
-pub use server::serve;
+pub use server::{listen, serve};
 
 /// One run of one instruction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -13,7 +13,9 @@ use super::tape::Tape;
 use super::{Replay, Step, Track};
 use crate::diagnostics::Diagnostics;
 use crate::image::ImageSet;
-use crate::trace::raw::{self, Code, Losses, Problem, Shard, Source, View};
+use crate::machine::Code;
+use crate::trace::raw::{self, Losses, Problem, Source};
+use crate::trace::{Shard, View};
 
 const PAGE: u64 = 4096;
 

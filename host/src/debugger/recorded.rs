@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use ptdec_core::Block;
 use rustc_hash::FxHashSet;
 
 use super::program::{Module, Program};
@@ -27,12 +26,11 @@ struct Epoch {
 }
 
 impl Epoch {
-    /// Whether it finds the same code for `block` as `scope` does.
-    fn holds(&self, block: &Block, scope: &Scope<'_>) -> bool {
+    /// Whether it finds the same code as `scope` does.
+    fn holds(&self, scope: &Scope<'_>) -> bool {
         let [user, kernel] = &self.spaces;
-        let offset_at = |time| user.locate(block.first(), time).offset;
         (user.version(), kernel.version()) == (scope.user.version(), scope.kernel.version())
-            && (!user.has_jit_dump() || offset_at(self.time) == offset_at(scope.time))
+            && (user.reuses().is_empty() || self.time == scope.code_time())
     }
 }
 
@@ -97,14 +95,15 @@ impl Sink for Threads {
         let Thread { name, tape, epochs } = self.by_id.entry(scope.thread.tid).or_default();
         match flow {
             _ if self.wanted.is_some_and(|tid| tid != scope.thread.tid) => {}
-            Flow::Blocks(blocks) => blocks.iter().for_each(|block| {
-                if !epochs.0.last().is_some_and(|epoch| epoch.holds(block, scope)) {
-                    let spaces = [scope.user.clone(), scope.kernel.clone()];
-                    epochs.0.push(Epoch { first: tape.instructions(), spaces, time: scope.time });
+            Flow::Blocks(blocks) => {
+                if !epochs.0.last().is_some_and(|epoch| epoch.holds(scope)) {
+                    let (spaces, time) =
+                        ([scope.user.clone(), scope.kernel.clone()], scope.code_time());
+                    epochs.0.push(Epoch { first: tape.instructions(), spaces, time });
                     scope.comm().clone_into(name);
                 }
-                tape.push(block);
-            }),
+                blocks.iter().for_each(|block| tape.push(block));
+            }
             Flow::Gap(_) => tape.mark_gap(),
             _ => {}
         }
@@ -123,7 +122,8 @@ pub fn with_recording(
     let name = recording.header().name.clone();
     ensure!(
         recording.trace_kind().is_some(),
-        "{name} holds no Intel PT or BTS trace\n  record one: ptdec record -e intel_pt//u -- COMMAND"
+        "{name} holds no Intel PT or BTS trace\n  \
+         record one: ptdec record -e intel_pt//u -- COMMAND"
     );
     recording.decode_traces(Some(Itrace { flow: true, ..Itrace::default() }), jobs);
     let mut threads = Threads { wanted: tid, by_id: BTreeMap::new() };
@@ -139,7 +139,8 @@ pub fn with_recording(
     if threads.len() > 1 {
         let all = list(threads.iter().map(|(tid, thread)| format!("{tid} ({})", thread.name)));
         diagnostics.note(format_args!(
-            "{name} has the threads {all}\n  the first ran the most and is replayed; choose another with --tid"
+            "{name} has the threads {all}\n  \
+             the first ran the most and is replayed; choose another with --tid"
         ));
     }
     let (_, Thread { mut tape, epochs, .. }) = threads.into_iter().next().with_context(|| {

@@ -60,7 +60,7 @@ impl<'a> Replay<'a> {
     }
 
     /// Goes back to the first instruction, for a new connection.
-    pub fn restart(&mut self) {
+    pub(crate) fn restart(&mut self) {
         self.breakpoints.clear();
         self.seek(0);
     }
@@ -95,7 +95,8 @@ impl<'a> Replay<'a> {
                 None => String::new(),
             };
             self.diagnostics.note(format_args!(
-                "another file now lies where an earlier one did\n  if gdb shows wrong symbols, run: {advice}sharedlibrary"
+                "another file now lies where an earlier one did\n  \
+                 if gdb shows wrong symbols, run: {advice}sharedlibrary"
             ));
             self.modules = modules;
         }

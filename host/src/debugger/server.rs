@@ -1,18 +1,29 @@
-//! Serves one connection.
+//! Serves gdb, on a link or on a port.
 
 use std::io;
 use std::marker::PhantomData;
+use std::net::{Ipv4Addr, Shutdown, TcpListener};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use gdbstub::common::Signal;
 use gdbstub::conn::ConnectionExt;
 use gdbstub::stub::run_blocking::{BlockingEventLoop, Event, WaitForStopReasonError};
 use gdbstub::stub::{GdbStub, SingleThreadStopReason};
 
 use super::{Link, Replay};
+use crate::diagnostics;
 
 /// A longer packet ends the connection. gdb is told this size.
 const LONGEST_PACKET: usize = 16 << 10;
+
+/// gdbstub tells its errors apart only in a text that is meant for its own programmers.
+const FAULTS: [(&str, &str); 4] = [
+    ("Checksum", "its checksum is wrong"),
+    ("UnexpectedHeader", "it does not start with `$`"),
+    ("oversized", "it is longer than 16 KB"),
+    ("nack", "it asks for a reply to be sent again"),
+];
+const UNKNOWN_FAULT: &str = "its command or arguments cannot be read";
 
 struct EventLoop<'a>(PhantomData<Replay<'a>>);
 
@@ -53,13 +64,38 @@ pub fn serve(replay: &mut Replay<'_>, link: Link) -> Result<()> {
     let mut buffer = vec![0; LONGEST_PACKET];
     let stub = GdbStub::builder(link).with_packet_buffer(&mut buffer).build()?;
     let Err(error) = stub.run_blocking::<EventLoop<'_>>(replay) else { return Ok(()) };
-    let detail = error.to_string();
+    let text = error.to_string();
     let detail = match error.into_connection_error() {
         Some((error, _)) if error.kind() == io::ErrorKind::InvalidData => "it is cut short",
         Some(_) => return Ok(()),
-        None => &detail,
+        None => {
+            FAULTS.iter().find(|(mark, _)| text.contains(mark)).map_or(UNKNOWN_FAULT, |it| it.1)
+        }
     };
     bail!(
-        "the connection was closed after a malformed packet: {detail}\n  only gdb's remote protocol is understood"
+        "the connection was closed after a malformed packet: {detail}\n  \
+         only gdb's remote protocol is understood"
     )
+}
+
+/// Serves connections to `port` on loopback until one ends in good order.
+pub fn listen(replay: &mut Replay<'_>, port: u16) -> Result<()> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(|| {
+        format!("cannot listen on port {port}; choose another with --port, or 0 for any")
+    })?;
+    let (address, count) = (listener.local_addr()?, replay.instructions());
+    diagnostics::print(
+        "note",
+        format_args!("{count} instructions are ready; in gdb, run: target remote {address}"),
+    );
+    loop {
+        let (stream, _) = listener.accept()?;
+        stream.set_nodelay(true)?;
+        let result = serve(replay, Link::new(stream.try_clone()?, stream.try_clone()?));
+        // The other side may have closed it first.
+        let _ = stream.shutdown(Shutdown::Both);
+        let Err(error) = result else { return Ok(()) };
+        diagnostics::print("error", error);
+        replay.restart();
+    }
 }

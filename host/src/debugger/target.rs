@@ -28,6 +28,7 @@ use gdbstub::target::{Target, TargetError, TargetResult};
 
 use super::Replay;
 use super::replay::Motion;
+use crate::escape;
 
 const AT_ENTRY: u64 = 9;
 
@@ -240,21 +241,16 @@ impl LibrariesSvr4 for Replay<'_> {
         let mut text = String::from("<library-list-svr4 version=\"1.0\">");
         for library in self.modules.iter().skip(1) {
             let (name, bias, dynamic) =
-                (attribute(&library.path.to_string_lossy()), library.bias, library.dynamic);
+                (escape::markup(&library.path.to_string_lossy()), library.bias, library.dynamic);
             let _ = write!(
                 text,
-                "<library name=\"{name}\" lm=\"{dynamic:#x}\" l_addr=\"{bias:#x}\" l_ld=\"{dynamic:#x}\" lmid=\"0x0\"/>"
+                "<library name=\"{name}\" lm=\"{dynamic:#x}\" l_addr=\"{bias:#x}\" \
+                 l_ld=\"{dynamic:#x}\" lmid=\"0x0\"/>"
             );
         }
         text += "</library-list-svr4>";
         Ok(part(text.as_bytes(), offset, length, buffer))
     }
-}
-
-fn attribute(text: &str) -> String {
-    let escaped =
-        |one: char| if "&<>\"".contains(one) { format!("&#{};", one as u32) } else { one.into() };
-    text.chars().map(escaped).collect()
 }
 
 impl MonitorCmd for Replay<'_> {

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use ptdec_core::perf::{Attr, BreakpointType as Access};
 
-use super::{Event, modifiers, parse_number, usage};
+use super::{Event, modifiers, usage};
+use crate::words::parse_number;
 
 /// The kernel's required length for an execute breakpoint.
 const EXECUTE_LENGTH: u64 = size_of::<usize>() as u64;

@@ -2,6 +2,7 @@
 
 mod breakpoint;
 mod generic;
+mod memory;
 mod modifiers;
 mod pmu;
 mod syntax;
@@ -12,10 +13,14 @@ use std::path::PathBuf;
 
 use ptdec_core::perf::{Attr, BreakpointType};
 
-pub use breakpoint::{Named, Span};
+pub(crate) use breakpoint::Named;
+pub use breakpoint::Span;
+pub use memory::MemorySampling;
 pub use pmu::{Pmu, parse_cpu_list};
-pub use tracefs::Tracefs;
+pub(crate) use tracefs::Tracefs;
 pub use tracer::Tracer;
+
+use crate::words::did_you_mean;
 
 /// One event, as the user asked for it.
 ///
@@ -60,20 +65,20 @@ impl Event {
     }
 
     /// `cpu-clock` or `task-clock`, which count nanoseconds.
-    pub fn is_clock(&self) -> bool {
+    pub(crate) fn is_clock(&self) -> bool {
         self.attr.kind == Attr::SOFTWARE && self.attr.config <= 1
     }
 
-    pub fn is_breakpoint(&self) -> bool {
+    pub(crate) fn is_breakpoint(&self) -> bool {
         self.attr.kind == Attr::BREAKPOINT
     }
 
-    pub fn is_data_breakpoint(&self) -> bool {
+    pub(crate) fn is_data_breakpoint(&self) -> bool {
         self.is_breakpoint() && self.attr.bp_type != BreakpointType::EXECUTE
     }
 
     /// Leaves out the kernel and the hypervisor, as `:u` does.
-    pub fn keep_only_user(&mut self) {
+    pub(crate) fn keep_only_user(&mut self) {
         modifiers::keep_only_user(&mut self.attr);
     }
 }
@@ -101,6 +106,30 @@ impl Catalog {
         syntax::parse_list(self, list)
     }
 
+    /// The same with the `--filter`s that follow it. They belong to the last event of the list, or
+    /// to all of a tracepoint pattern.
+    pub fn parse_filtered(&self, list: &str, filters: &[String]) -> anyhow::Result<Vec<Event>> {
+        let mut events = self.parse(list)?;
+        if filters.is_empty() {
+            return Ok(events);
+        }
+        let is_filterable =
+            |event: &Event| event.tracer.is_some() || event.attr.kind == Attr::TRACEPOINT;
+        if !events.iter().any(is_filterable) {
+            return Err(usage(format!(
+                "--filter follows a tracepoint, intel_pt or intel_bts, not `{list}`"
+            )));
+        }
+        let most = if list.contains(['*', '?']) { usize::MAX } else { 1 };
+        for event in events.iter_mut().rev().filter(|event| is_filterable(event)).take(most) {
+            event.filter = Some(match event.tracer {
+                Some(_) => filters.join(","),
+                None => format!("({})", filters.join(") && (")),
+            });
+        }
+        Ok(events)
+    }
+
     pub fn tracefs(&self) -> anyhow::Result<Tracefs> {
         Tracefs::find(self.tracefs.as_deref())
     }
@@ -108,14 +137,6 @@ impl Catalog {
 
 fn usage(message: impl Into<String>) -> anyhow::Error {
     crate::diagnostics::Usage(message.into()).into()
-}
-
-/// A decimal number, or a hexadecimal one after `0x`.
-pub fn parse_number(text: &str) -> Option<u64> {
-    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => text.parse().ok(),
-    }
 }
 
 /// A line that offers the names nearest to `wanted`, or nothing.
@@ -126,6 +147,5 @@ fn suggest<S: AsRef<str>>(wanted: &str, names: impl IntoIterator<Item = S>) -> S
         .filter(|(distance, _)| *distance <= most)
         .collect();
     near.sort();
-    let names: Vec<_> = near.into_iter().take(4).map(|(_, name)| name).collect();
-    if names.is_empty() { String::new() } else { format!("\n  did you mean {}?", names.join(", ")) }
+    did_you_mean(&near.into_iter().take(4).map(|(_, name)| name).collect::<Vec<_>>())
 }

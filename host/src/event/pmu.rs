@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use ptdec_core::perf::{Attr, AttrFlags};
 
-use super::{Catalog, Event, Tracer, generic, parse_number, suggest, usage};
+use super::{Catalog, Event, Tracer, generic, suggest, usage};
+use crate::words::parse_number;
 
 /// Processor numbers are below this.
 const MOST_CPUS: u32 = 1 << 16;
@@ -79,7 +80,7 @@ impl Pmu {
     }
 
     /// The first PMU that has an event called `alias`.
-    pub fn with_alias(catalog: &Catalog, alias: &str) -> Option<Self> {
+    pub(crate) fn with_alias(catalog: &Catalog, alias: &str) -> Option<Self> {
         let has = |name: &String| devices(catalog).join(name).join("events").join(alias).is_file();
         Self::open(catalog, &Self::names(catalog).into_iter().find(has)?).ok()
     }
@@ -90,12 +91,12 @@ impl Pmu {
     }
 
     /// The processors that it must be opened on, if not all will do.
-    pub fn cpus(&self) -> Option<Vec<u32>> {
+    pub(crate) fn cpus(&self) -> Option<Vec<u32>> {
         parse_cpu_list(self.file("cpumask").or_else(|| self.file("cpus"))?)
     }
 
     /// The bits that a term sets; 0 if there is no such term.
-    pub fn mask(&self, term: &str) -> u64 {
+    pub(crate) fn mask(&self, term: &str) -> u64 {
         self.field(term).map_or(0, |field| field.mask)
     }
 

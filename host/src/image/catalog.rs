@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use ptdec_core::perf::TimeConv;
 use rustc_hash::FxHashMap;
 
 use super::locate::{Locator, Origin, RecordedSystem};
@@ -89,6 +90,11 @@ impl Catalog {
     pub fn note_inode(&self, path: &str, device: (u32, u32), inode: u64) {
         let mut inodes = self.inodes.lock().unwrap_or_else(PoisonError::into_inner);
         inodes.entry(path.to_owned()).or_default().insert((device, inode));
+    }
+
+    /// Notes how the TSC becomes the recording's time, for jitdumps that are stamped with it.
+    pub fn note_clock(&self, clock: TimeConv) {
+        self.locator.clock.get_or_init(|| clock);
     }
 
     /// A file on another device may be a true copy, so only one on the same device is doubted.

@@ -1,21 +1,26 @@
 //! Code that a runtime generated: perf maps, which name it, and jitdumps, which also hold it.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use gimli::{EndianSlice, Reader, RunTimeEndian};
+use ptdec_core::perf::TimeConv;
 use rustc_hash::FxHashMap;
 
 use super::dwarf::{Slice, SourceLine};
 use super::kallsyms::{hex_field, lines};
 use super::resident;
 use super::symbols::{Binding, Entry, SymbolKind, SymbolTable};
+use crate::words::file_name;
 
 const LOAD: u32 = 0;
 const MOVE: u32 = 1;
 const DEBUG_INFO: u32 = 2;
 const RECORD_HEADER: usize = 16;
+/// In the header's flags: its times are the processor's.
+const HAS_TSC_TIMES: u64 = 1;
 
 fn function(name: &'static [u8], start: u64, size: u64) -> Entry {
     Entry { name, start, size, limit: start, binding: Binding::Global, kind: SymbolKind::Code }
@@ -34,8 +39,7 @@ pub fn read_perf_map(path: &Path) -> Result<SymbolTable> {
 
 /// Whether a runtime maps a file of this name to announce its jitdump.
 pub fn is_jit_dump(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    let middle = name.strip_prefix("jit-").and_then(|rest| rest.strip_suffix(".dump"));
+    let middle = file_name(path).strip_prefix("jit-").and_then(|rest| rest.strip_suffix(".dump"));
     middle.is_some_and(|middle| middle.starts_with(|first: char| first.is_ascii_digit()))
 }
 
@@ -56,6 +60,8 @@ pub struct JitDump {
     bytes: &'static [u8],
     symbols: SymbolTable,
     placements: Vec<Placement>,
+    /// In order, the times at which code took the place of other code.
+    reuses: Vec<u64>,
     lines: Vec<(u64, SourceLine<'static>)>,
     /// The offset at which reading stopped, if that was before the end.
     pub damaged_at: Option<usize>,
@@ -70,13 +76,13 @@ struct Pending {
 }
 
 impl JitDump {
-    /// Reads every whole record of the file.
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::parse(path, resident::file(path)?)
+    /// Reads every whole record of the file. `clock` is the recording's, for a dump with TSC times.
+    pub fn open(path: &Path, clock: Option<TimeConv>) -> Result<Self> {
+        Self::parse(path, resident::file(path)?, clock)
     }
 
     /// The same, from the file's `bytes`.
-    pub fn parse(path: &Path, bytes: &'static [u8]) -> Result<Self> {
+    pub fn parse(path: &Path, bytes: &'static [u8], clock: Option<TimeConv>) -> Result<Self> {
         let endian = match bytes.first_chunk::<40>() {
             Some([b'D', b'T', b'i', b'J', ..]) => RunTimeEndian::Little,
             Some([b'J', b'i', b'T', b'D', ..]) => RunTimeEndian::Big,
@@ -97,6 +103,12 @@ impl JitDump {
         }
         dump.symbols = SymbolTable::new(pending.functions);
         dump.lines.sort_by_key(|&(offset, _)| offset);
+        let flags = EndianSlice::new(&bytes[32..], endian).read_u64()?;
+        if let Some(clock) = clock.filter(|_| flags & HAS_TSC_TIMES != 0) {
+            dump.placements.iter_mut().for_each(|place| place.time = clock.time(place.time));
+        }
+        dump.placements.sort_by_key(|placement| placement.time);
+        dump.reuses = reuses(&dump.placements);
         dump.placements.sort_by_key(|placement| placement.address);
         let mut reach = 0;
         for placement in &mut dump.placements {
@@ -152,6 +164,12 @@ impl JitDump {
         best.offset.checked_add(address - best.address)
     }
 
+    /// In order, the times at which code took the place of other code. Between two of them,
+    /// [`offset`](Self::offset) does not depend on the time.
+    pub fn reuses(&self) -> &[u64] {
+        &self.reuses
+    }
+
     /// The functions, by offset.
     pub fn symbols(&self) -> &SymbolTable {
         &self.symbols
@@ -169,6 +187,26 @@ impl JitDump {
             *self.lines[..self.lines.partition_point(|row| row.0 <= offset)].last()?;
         (start >= self.symbols.find(offset)?.start).then_some(line)
     }
+}
+
+/// The times of those `placements` that overlap an earlier one. They are in time order.
+fn reuses(placements: &[Placement]) -> Vec<u64> {
+    // From end to start, of ranges that do not overlap.
+    let (mut used, mut times) = (BTreeMap::<u64, u64>::new(), Vec::new());
+    for placement in placements.iter().filter(|placement| placement.size > 0) {
+        let mut start = placement.address;
+        let mut end = start.saturating_add(placement.size);
+        while let Some((&old_end, &old_start)) = used.range((Excluded(start), Unbounded)).next()
+            && old_start < end
+        {
+            used.remove(&old_end);
+            (start, end) = (start.min(old_start), end.max(old_end));
+            times.push(placement.time);
+        }
+        used.insert(end, start);
+    }
+    times.dedup();
+    times
 }
 
 /// Lines by their distance from `start`.

@@ -3,12 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use ptdec_core::perf::TimeConv;
+
 use super::jit::{self, JitDump};
 use super::kallsyms::{self, Kallsyms};
 use super::recorded::{Contents, Source};
 use super::search::{check_id, first_match};
 use super::symbols::Entry;
 use super::{Binary, BuildId, Elf, Problem, Search, running};
+use crate::words::file_name;
 
 /// What a recording says of the machine that made it.
 #[derive(Clone, Debug, Default)]
@@ -89,14 +92,16 @@ pub(super) struct Locator {
     pub system: RecordedSystem,
     /// The kernel's build id and anchor, which its modules need too.
     pub kernel: OnceLock<(Option<BuildId>, Option<Anchor>)>,
+    /// How the TSC becomes the recording's time.
+    pub clock: OnceLock<TimeConv>,
     kallsyms: OnceLock<FoundKallsyms>,
     kcore: OnceLock<Option<Arc<Elf>>>,
 }
 
 impl Locator {
     pub fn new(search: Search, system: RecordedSystem) -> Self {
-        let (kernel, kallsyms, kcore) = Default::default();
-        Self { search: Arc::new(search), system, kernel, kallsyms, kcore }
+        let (kernel, clock, kallsyms, kcore) = Default::default();
+        Self { search: Arc::new(search), system, kernel, clock, kallsyms, kcore }
     }
 
     pub fn load(&self, origin: &Origin) -> Contents {
@@ -240,7 +245,7 @@ impl Locator {
     }
 
     fn module(&self, path: &str, id: Option<BuildId>, start: u64) -> Contents {
-        let leaf = path.rsplit('/').next().unwrap_or(path).trim_matches(['[', ']']);
+        let leaf = file_name(path).trim_matches(['[', ']']);
         let name = leaf.split_once(".ko").map_or(leaf, |(name, _)| name);
         let plain = path.rfind(".ko").map_or(path, |at| &path[..at + ".ko".len()]);
         let found = self.file(plain, id).map(|binary| Source::Kernel { binary, shift: 0 });
@@ -267,7 +272,7 @@ impl Locator {
         if !path.exists() {
             return contents(Err(Problem::Missing { path, id: None }));
         }
-        let dump = JitDump::open(&path).map_err(Problem::unreadable);
+        let dump = JitDump::open(&path, self.clock.get().copied()).map_err(Problem::unreadable);
         let damage = dump.as_ref().ok().and_then(|dump| dump.damaged_at).map(|offset| {
             let path = path.display();
             Problem::Unreadable(format!(

@@ -96,12 +96,23 @@ impl Image {
         dump.offset(address, time)
     }
 
+    /// For a jitdump: in order, the times at which code took the place of other code.
+    pub fn jit_reuses(&self) -> &[u64] {
+        let Source::JitDump(dump) = &self.contents().source else { return &[] };
+        dump.reuses()
+    }
+
     /// The ELF file, if one was found.
     pub fn binary(&self) -> Option<&Binary> {
         match &self.contents().source {
             Source::File(binary) | Source::Kernel { binary, .. } => Some(binary),
             _ => None,
         }
+    }
+
+    /// The width of its code; `None` if that is not x86. Code without an ELF file counts as 64-bit.
+    pub fn x86_bits(&self) -> Option<u32> {
+        self.binary().map_or(Some(64), |binary| binary.elf().x86_bits())
     }
 
     /// The address that [`binary`](Self::binary) and [`symbols`](Self::symbols) use for `offset`.

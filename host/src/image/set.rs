@@ -13,6 +13,7 @@ use super::search::with_suffix;
 use super::symbols::Symbol;
 use super::{Binary, Elf, core_file, resident};
 use crate::diagnostics::Usage;
+use crate::words::parse_number;
 
 const PAGE: usize = 4096;
 
@@ -145,8 +146,14 @@ impl ImageSet {
                 dump.len(),
             ));
         }
-        for (address, page) in addresses.iter().zip(pages) {
-            self.add_bytes(u64::from_le_bytes(*address), page);
+        // Adjacent pages make one piece, since fewer pieces are quicker to search.
+        let address = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes);
+        let is_next = |a: &_, b: &_| address(a).checked_add(PAGE as u64) == Some(address(b));
+        let mut rest = pages;
+        for run in addresses[..count].chunk_by(is_next) {
+            let piece;
+            (piece, rest) = rest.split_at(run.len());
+            self.add_bytes(address(&run[0]), piece.as_flattened());
         }
         Ok(())
     }
@@ -214,8 +221,7 @@ impl Memory for &ImageSet {
 }
 
 fn number(text: &str, form: &str) -> Result<u64, Usage> {
-    let hex = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
-    hex.map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16)).map_err(|_| {
+    parse_number(text).ok_or_else(|| {
         Usage(format!(
             "`{text}` is not a number\n  the form is {form}, and a hex number starts with 0x"
         ))

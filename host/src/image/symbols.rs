@@ -93,7 +93,9 @@ impl Symbol<'_> {
 }
 
 /// The names of this many entries are kept together, and take no memory until one is asked for.
-const PAGE_OF_NAMES: usize = 64;
+const PAGE_OF_NAMES: usize = 16;
+/// One entry in so many has a signpost.
+const SIGNPOST_STEP: usize = 8;
 
 /// The name and end of the best alias.
 type Choice = OnceLock<(Cow<'static, str>, u64)>;
@@ -103,6 +105,8 @@ type Choice = OnceLock<(Cow<'static, str>, u64)>;
 pub struct SymbolTable {
     /// By address. A symbol's index is the place of its first alias.
     entries: Vec<Entry>,
+    /// The starts of some entries, which are few enough to stay in the cache.
+    signposts: Vec<u64>,
     thread_locals: Vec<Entry>,
     /// The few symbols that reach past the start of another.
     enclosing: RangeIndex<u32>,
@@ -136,12 +140,17 @@ impl SymbolTable {
             }
         }
         let choices = (0..entries.len().div_ceil(PAGE_OF_NAMES)).map(|_| OnceLock::new()).collect();
-        Self { entries, thread_locals, enclosing: RangeIndex::new(enclosing), choices }
+        let signposts = entries.iter().step_by(SIGNPOST_STEP).map(|entry| entry.start).collect();
+        Self { entries, signposts, thread_locals, enclosing: RangeIndex::new(enclosing), choices }
     }
 
     /// The innermost symbol that holds `address`.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
-        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
+        let passed = self.signposts.partition_point(|&start| start <= address).checked_sub(1)?;
+        // Unlike those of a binary search, these reads do not wait for each other.
+        let near = self.entries[passed * SIGNPOST_STEP..].iter().take(SIGNPOST_STEP);
+        let count = passed * SIGNPOST_STEP + near.filter(|entry| entry.start <= address).count();
+        let before = &self.entries[..count];
         let start = before.last()?.start;
         let first = before.iter().rposition(|entry| entry.start != start).map_or(0, |at| at + 1);
         let nearest = self.get(first as u32).filter(|symbol| address < symbol.end);

@@ -19,7 +19,7 @@ pub fn is_kernel_itself(entry: &BuildIdEntry) -> bool {
 
 /// `[snd_pcm]` for `/lib/modules/snd-pcm.ko.xz`.
 pub fn module_name(path: &str) -> String {
-    let file = path.rsplit('/').next().unwrap_or(path);
+    let file = crate::words::file_name(path);
     let plain = [".gz", ".xz", ".zst"].iter().find_map(|suffix| file.strip_suffix(suffix));
     match plain.unwrap_or(file).strip_suffix(".ko") {
         Some(stem) => format!("[{}]", stem.replace('-', "_")),

@@ -3,6 +3,7 @@
 //! A [`Machine`] is fed a recording's records in time order. A [`Scope`] is one thread's view of
 //! it at that moment, and turns addresses into [`Location`]s.
 
+mod code;
 mod dso;
 mod kernel;
 mod scope;
@@ -15,11 +16,11 @@ use std::sync::Arc;
 use ptdec_core::perf::{Body, CpuMode, FileId, Fork, Misc, Mmap, Mmap2, Record, Task};
 use rustc_hash::FxHashMap;
 
+pub use self::code::{Code, Place};
 pub use self::dso::Dso;
 pub use self::kernel::is_kernel_itself;
 pub use self::scope::{Location, Scope};
 pub use self::space::{AddressSpace, Inode, Map};
-pub use self::stacks::Shortfalls;
 pub use self::threads::{Comm, Thread};
 use self::{dso::Dsos, dso::Kind, threads::Threads};
 use crate::image::{BuildId, Catalog, is_anonymous, is_jit_dump};
@@ -94,6 +95,7 @@ impl Machine {
             Body::ItraceStart(task) | Body::SwitchCpuWide(task) => {
                 _ = self.threads.find_or_add(task)
             }
+            Body::TimeConv(clock) => self.dsos.catalog.note_clock(clock),
             Body::HeaderBuildId(..) => {
                 BuildIdEntry::read(record).inspect(|entry| self.dsos.add_build_id(entry));
             }
@@ -172,7 +174,18 @@ impl Machine {
     #[inline(always)]
     pub fn scope(&mut self, task: Task, time: Option<u64>) -> Scope<'_> {
         let thread = self.threads.find_or_add(task);
-        Scope { thread, time, user: self.space(thread.pid), kernel: &self.kernel, machine: self }
+        self.view(thread, time)
+    }
+
+    /// The same without a time, unless the thread would have to be added.
+    pub fn known_scope(&self, task: Task) -> Option<Scope<'_>> {
+        Some(self.view(self.threads.known(task)?, None))
+    }
+
+    #[inline(always)]
+    fn view(&self, thread: Thread, time: Option<u64>) -> Scope<'_> {
+        let (user, kernel) = (self.space(thread.pid), &self.kernel);
+        Scope { thread, time, decoded_at: None, user, kernel, machine: self }
     }
 
     /// The maps of a process.

@@ -1,5 +1,6 @@
 //! One thread's view of the machine, and what it finds at an address.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use ptdec_core::perf::CpuMode;
@@ -8,6 +9,9 @@ use super::dso::{Dso, Kind};
 use super::{AddressSpace, Machine, Map, Thread};
 use crate::image::{Image, SourceLine, Symbol};
 
+/// Where a scope's version holds the kernel's.
+const KERNEL_SHIFT: u32 = 28;
+
 /// One thread at one moment.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
@@ -15,6 +19,8 @@ pub struct Scope<'a> {
     pub thread: Thread,
     /// The moment, if it is known.
     pub time: Option<u64>,
+    /// In a trace, whose times are estimates: the moment whose generated code it was decoded with.
+    pub decoded_at: Option<NonZeroU64>,
     /// Its process's maps.
     pub user: &'a Arc<AddressSpace>,
     /// The kernel's maps.
@@ -30,12 +36,18 @@ impl<'a> Scope<'a> {
         self.machine.comm(self.thread.comm)
     }
 
+    /// The moment that decides between generated code at one address.
+    #[inline]
+    pub fn code_time(&self) -> Option<u64> {
+        self.decoded_at.map(NonZeroU64::get).or(self.time)
+    }
+
     /// What code of this `mode` had at `address`.
     #[inline]
     pub fn locate(&self, mode: CpuMode, address: u64) -> Location<'a> {
         match mode {
             CpuMode::Kernel => self.kernel.locate(address, self.time),
-            CpuMode::User | CpuMode::Unknown => self.user.locate(address, self.time),
+            CpuMode::User | CpuMode::Unknown => self.user.locate(address, self.code_time()),
             _ => Location::unknown(address),
         }
     }
@@ -55,8 +67,17 @@ impl<'a> Scope<'a> {
     /// same at every address. `None` if nothing may be cached.
     #[inline]
     pub fn version(&self) -> Option<u64> {
-        let mixed = self.user.version() ^ self.kernel.version().rotate_left(32);
-        (!self.user.has_jit_dump()).then_some(mixed)
+        let mixed = self.user.version() ^ self.kernel.version() << KERNEL_SHIFT;
+        self.user.reuses().is_empty().then_some(mixed)
+    }
+
+    /// The same for code of one `mode`. All processes share the kernel's.
+    #[inline]
+    pub fn version_for(&self, mode: CpuMode) -> Option<u64> {
+        match mode {
+            CpuMode::Kernel => Some(self.kernel.version() << KERNEL_SHIFT),
+            _ => self.version(),
+        }
     }
 }
 

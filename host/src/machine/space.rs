@@ -102,10 +102,11 @@ impl AddressSpace {
         self.generation
     }
 
-    /// Whether it has code from a jitdump, whose place depends on the time as well.
+    /// In order, the times at which generated code took the place of other code. That changes
+    /// neither the version nor the generation.
     #[inline]
-    pub fn has_jit_dump(&self) -> bool {
-        self.jit_dump.is_some()
+    pub fn reuses(&self) -> &[u64] {
+        self.jit_dump.as_ref().map_or(&[], |dump| dump.image().jit_reuses())
     }
 
     /// The maps, by address.

@@ -58,16 +58,27 @@ impl Threads {
         &self.names[comm.0 as usize]
     }
 
+    #[inline]
     pub fn find(&self, tid: i32) -> Option<Thread> {
         self.by_tid.get(&tid).map(|entry| entry.thread)
     }
 
     #[inline(always)]
+    pub fn known(&self, task: Task) -> Option<Thread> {
+        let thread = self.find(task.tid)?;
+        if task.pid == thread.pid || task.pid == -1 {
+            return Some(thread);
+        }
+        // All threads that have lost their number share the entry of -1.
+        (task.tid == -1).then_some(Thread { pid: task.pid, ..thread })
+    }
+
+    #[inline(always)]
     pub fn find_or_add(&mut self, task: Task) -> Thread {
+        if let Some(thread) = self.known(task) {
+            return thread;
+        }
         match self.by_tid.get(&task.tid) {
-            Some(entry) if task.pid == entry.thread.pid || task.pid == -1 => entry.thread,
-            // All threads that have lost their number share the entry of -1.
-            Some(entry) if task.tid == -1 => Thread { pid: task.pid, ..entry.thread },
             Some(&Entry { thread, is_named, .. }) => self.add(task, thread.comm, is_named),
             None => self.add_unnamed(task),
         }

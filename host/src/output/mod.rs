@@ -1,11 +1,12 @@
 //! Results as text, JSON and CSV.
 
 pub mod browser;
-pub mod escape;
 pub mod export;
 pub mod layout;
+#[cfg(target_os = "linux")]
 pub mod live;
 pub mod locks;
+mod objects;
 pub mod recording;
 pub mod trace;
 

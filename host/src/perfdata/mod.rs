@@ -2,3 +2,7 @@
 
 pub mod read;
 pub mod write;
+
+/// The time of a made-up `sys_enter_futex` sample, which stands for a thread that was already
+/// asleep when the recording began.
+pub(crate) const SLEEPING_AT_START: u64 = 1;

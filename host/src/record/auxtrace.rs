@@ -4,8 +4,9 @@ use anyhow::Result;
 use ptdec_core::perf::ring::{Reader, Shared, Snapshots};
 use ptdec_core::perf::{Auxtrace, Body, ByteOrder, Misc, SampleId, TimeConv, Words};
 
-use crate::event::{Event, Pmu, Tracer, parse_number};
+use crate::event::{Event, Pmu, Tracer};
 use crate::perfdata::write::Writer;
+use crate::words::parse_number;
 
 const BTS_RECORD: usize = 24;
 

@@ -14,6 +14,7 @@ use ptdec_core::perf::{Attr, AttrFlags, Body, CpuMode, FileId, Misc, SampleForma
 
 use super::synthesize;
 use super::target::online_cpus;
+use crate::diagnostics::Diagnostics;
 use crate::event::{Catalog, Event, Pmu, parse_cpu_list};
 use crate::image::{BuildId, Elf, running};
 use crate::perfdata::read::Feature;
@@ -65,7 +66,7 @@ fn leading_number(text: Option<&str>) -> u64 {
 }
 
 /// The first processor's part of /proc/cpuinfo. Each further one would cost an interrupt.
-pub fn first_cpu() -> String {
+pub(crate) fn first_cpu() -> String {
     let lines = fs::File::open("/proc/cpuinfo")
         .map(|file| io::BufRead::lines(io::BufReader::with_capacity(512, file)));
     let lines =
@@ -216,4 +217,32 @@ fn cache_vdso(cache: &Path, id: &str, bytes: &[u8]) -> io::Result<()> {
     fs::write(cache.join(&folder).join("vdso"), bytes)?;
     fs::create_dir_all(&links)?;
     std::os::unix::fs::symlink(Path::new("../..").join(folder), links.join(&id[2..]))
+}
+
+/// perf writes tracepoint formats last, so a file that it left unfinished has none.
+pub fn add_missing_formats(description: &mut Description, diagnostics: &Diagnostics) {
+    let tracepoints = description.events.iter().filter(|event| event.attr.kind == Attr::TRACEPOINT);
+    let tracepoints: Vec<_> =
+        tracepoints.map(|event| (event.attr.config, event.name.as_str())).collect();
+    if tracepoints.is_empty() || description.features.contains_key(&Feature::TRACING_DATA) {
+        return;
+    }
+    let data = Catalog::system()
+        .tracefs()
+        .and_then(|tracefs| tracefs.tracing_data(tracepoints.into_iter(), page_size() as u32));
+    match data {
+        Ok(data) => {
+            diagnostics.note(
+                "the tracepoints' formats were missing, and are taken from the running \
+                 kernel\n  \
+                 they are right only if it made the recording",
+            );
+            description.features.insert(Feature::TRACING_DATA, data);
+            // The names were made up for lack of formats; readers now find the true ones.
+            description.events.iter_mut().for_each(|event| event.name.clear());
+        }
+        Err(error) => diagnostics.gap(format_args!(
+            "the tracepoints' formats are missing, so perf will not open the result: {error:#}"
+        )),
+    }
 }

@@ -6,8 +6,17 @@ use super::refusal::{Rights, explain};
 use super::{Kernel, open_with_fallbacks, synthesize};
 use crate::event::{Catalog, Event, Pmu};
 use crate::image::Search;
-use crate::output::live::Finding;
 use crate::sys::linux::{Child, EventFd, follow, locked_memory_limit, procfs};
+
+/// One thing that `doctor` tried.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub check: &'static str,
+    pub works: bool,
+    /// What it gives, or what stands in the way.
+    pub detail: String,
+    pub remedy: Option<String>,
+}
 
 /// What was found; or what stands in the way and, on a second line, the remedy.
 type Verdict = Result<String, String>;
@@ -77,7 +86,9 @@ fn finding((check, verdict): (&'static str, Verdict)) -> Finding {
 fn memory_samples(catalog: &Catalog) -> Verdict {
     let pmu = Pmu::with_alias(catalog, "mem-loads").or_else(|| Pmu::open(catalog, "ibs_op").ok());
     pmu.map(|pmu| format!("mem, c2c (from {})", pmu.name)).ok_or_else(|| {
-        "no PMU has mem-loads (Intel PEBS) or is ibs_op (AMD IBS)\n  `ptdec types` also takes timer samples and emulated traces".into()
+        "no PMU has mem-loads (Intel PEBS) or is ibs_op (AMD IBS)\n  \
+         `ptdec types` also takes timer samples and emulated traces"
+            .into()
     })
 }
 
@@ -95,7 +106,10 @@ fn ptrace() -> Verdict {
     let seized = follow::seize(child.pid, false);
     child.signal(libc::SIGKILL);
     seized.map(|()| "breakpoints by name, --emulate".into()).map_err(|error| {
-        format!("a child cannot be traced: {error}\n  set kernel.yama.ptrace_scope to 0 or 1; a container may need CAP_SYS_PTRACE")
+        format!(
+            "a child cannot be traced: {error}\n  \
+             set kernel.yama.ptrace_scope to 0 or 1; a container may need CAP_SYS_PTRACE"
+        )
     })
 }
 

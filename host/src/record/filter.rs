@@ -4,13 +4,29 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::Kernel;
+use super::{Kernel, Scope, Setup, find_program};
 use crate::diagnostics::Usage;
-use crate::event::{Pmu, Span, parse_number};
+use crate::event::{Pmu, Span};
 use crate::image::{Binary, Search};
 use crate::types::names::{self, NameError};
+use crate::words::{did_you_mean, parse_number};
 
 const ACTIONS: [&str; 4] = ["filter", "start", "stop", "tracestop"];
+
+/// Resolves each tracer's filter, with the command or the first attached process as the program.
+pub fn resolve_address_filters(setup: &mut Setup) -> Result<()> {
+    for event in setup.events.iter_mut().filter(|event| event.tracer.is_some()) {
+        let (Some(filter), Some(pmu)) = (&mut event.filter, &event.pmu) else { continue };
+        let program = match &setup.scope {
+            Scope::Processes(ids) | Scope::Threads(ids) => {
+                Some(Path::new("/proc").join(ids[0].to_string()).join("exe"))
+            }
+            _ => setup.command.first().map(|name| find_program(name)).transpose()?,
+        };
+        *filter = address_filter(filter, pmu, program.as_deref(), &setup.search)?;
+    }
+    Ok(())
+}
 
 /// Resolves `ACTION START [/ SIZE] [@FILE]`, or several with commas between. START is an offset,
 /// a symbol or `*`; SIZE is a number or the last symbol. A bare name is a function of `program`.
@@ -111,11 +127,7 @@ fn locate(name: &str, file: Option<&Path>, search: &Search) -> Result<Span> {
         } else {
             Vec::new()
         };
-        let near = if near.is_empty() {
-            String::new()
-        } else {
-            format!("\n  did you mean {}?", near.join(", "))
-        };
+        let near = did_you_mean(&near);
         anyhow!("cannot find `{name}` in {}: {error}{near}", file.display())
     })?;
     let address =

@@ -191,7 +191,13 @@ impl Opener<'_> {
             }
             if let Some(filter) = &event.filter {
                 let set = opened[start..].iter().try_for_each(|one| one.fd.set_filter(filter));
-                set.with_context(|| format!("the kernel refuses the filter `{filter}` of {}; check its fields and addresses", event.name))?;
+                set.with_context(|| {
+                    format!(
+                        "the kernel refuses the filter `{filter}` of {}; check its fields and \
+                         addresses",
+                        event.name
+                    )
+                })?;
             }
             if !event.joins_group {
                 leaders = (start..opened.len()).map(|index| (opened[index].place, index)).collect();

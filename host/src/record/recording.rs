@@ -287,17 +287,22 @@ fn report_losses(
     diagnostics: &Diagnostics,
 ) {
     if lost > 0 {
-        let share = 100.0 * lost as f64 / (lost + samples) as f64;
+        let share = crate::words::percent(lost, lost + samples);
         diagnostics.gap(format_args!(
-            "{lost} records ({share:.1}%) were lost because a ring was full\n  use larger rings (-m), or fewer or smaller samples"
+            "{lost} records ({share:.1}%) were lost because a ring was full\n  \
+             use larger rings (-m), or fewer or smaller samples"
         ));
     }
     if truncations > 0 {
         diagnostics.gap(format_args!(
-            "the trace has {truncations} gaps because the AUX ring was full\n  use a larger one (-m ,64M), --filter or --snapshot"
+            "the trace has {truncations} gaps because the AUX ring was full\n  \
+             use a larger one (-m ,64M), --filter or --snapshot"
         ));
     }
     if throttles > 0 {
-        diagnostics.gap(format_args!("the kernel paused sampling {throttles} times because it was too fast\n  lower -F, or raise -c"));
+        diagnostics.gap(format_args!(
+            "the kernel paused sampling {throttles} times because it was too fast\n  \
+             lower -F, or raise -c"
+        ));
     }
 }

@@ -27,7 +27,7 @@ impl Rights {
 }
 
 /// The error for an event that `perf_event_open` refused for the thread `tid` (-1: all).
-pub fn refused(event: &Event, tid: i32, error: &io::Error) -> anyhow::Error {
+pub(crate) fn refused(event: &Event, tid: i32, error: &io::Error) -> anyhow::Error {
     let errno = error.raw_os_error().unwrap_or(0);
     let explanation = explain(event, tid, errno, Rights::current());
     anyhow!(
@@ -44,19 +44,30 @@ pub fn explain(event: &Event, tid: i32, errno: i32, rights: Rights) -> String {
     let (cause, remedy) = of_breakpoint.unwrap_or_else(|| match errno {
         libc::EACCES | libc::EPERM => forbidden(&event.attr, tid, errno, rights),
         libc::ENOENT | libc::ENODEV | libc::ENXIO => pair(
-            "no such PMU: nothing on this machine counts that event (most virtual machines have no hardware counters)",
+            "no such PMU: nothing on this machine counts that event (most virtual machines have \
+             no hardware counters)",
             "use a software event such as cpu-clock; `ptdec doctor` lists what there is",
         ),
         libc::EOPNOTSUPP | libc::EINVAL => invalid(event, tid),
-        libc::EBUSY => pair("another user has that hardware to itself", "end the other tracer or profiler"),
+        libc::EBUSY => {
+            pair("another user has that hardware to itself", "end the other tracer or profiler")
+        }
         libc::EMFILE | libc::ENFILE => pair(
             "out of file descriptors: one is needed for each event, thread and processor",
             "raise `ulimit -Hn`, or use -a, or fewer events",
         ),
         libc::ESRCH => pair("the process has ended", "attach to one that runs"),
-        libc::EOVERFLOW => pair("max-stack is above kernel.perf_event_max_stack", "lower the one or raise the other"),
-        libc::E2BIG => pair("this kernel is too old for one of its settings", "leave out config3 and later terms"),
-        libc::ENOSYS => pair("this kernel has no perf events", "use one built with CONFIG_PERF_EVENTS"),
+        libc::EOVERFLOW => pair(
+            "max-stack is above kernel.perf_event_max_stack",
+            "lower the one or raise the other",
+        ),
+        libc::E2BIG => pair(
+            "this kernel is too old for one of its settings",
+            "leave out config3 and later terms",
+        ),
+        libc::ENOSYS => {
+            pair("this kernel has no perf events", "use one built with CONFIG_PERF_EVENTS")
+        }
         _ => pair("the kernel refused it", "`dmesg` may say why"),
     });
     format!("{cause}\n  {remedy}")
@@ -99,15 +110,19 @@ fn breakpoint(attr: &Attr, errno: i32, rights: Rights) -> Option<(String, String
         ),
         libc::EINVAL if in_kernel && !is_data => pair(
             format!(
-                "the kernel allows no execute breakpoint at {address:#x}: it allows none without CONFIG_KPROBES, and none in code that kprobes may not touch"
+                "the kernel allows no execute breakpoint at {address:#x}: it allows none \
+                 without CONFIG_KPROBES, and none in code that kprobes may not touch"
             ),
             "use a tracepoint, or a kernel built with CONFIG_KPROBES",
         ),
         libc::EACCES | libc::EPERM | libc::EINVAL if in_kernel => pair(
             format!(
-                "this kernel refuses breakpoints on kernel addresses ({address:#x}) even with CAP_SYS_ADMIN: that is the policy of its build, its lockdown mode or its sandbox"
+                "this kernel refuses breakpoints on kernel addresses ({address:#x}) even with \
+                 CAP_SYS_ADMIN: that is the policy of its build, its lockdown mode or its \
+                 sandbox"
             ),
-            "no flag changes that: use a machine that allows them; breakpoints in programs are not affected",
+            "no flag changes that: use a machine that allows them; breakpoints in programs are \
+             not affected",
         ),
         libc::ENOENT | libc::ENODEV => pair(
             "no such PMU: this kernel has no hardware breakpoints",
@@ -132,7 +147,8 @@ fn forbidden(attr: &Attr, tid: i32, errno: i32, rights: Rights) -> (String, Stri
         Some(level) if level > needed && !rights.may_monitor => pair(
             format!("kernel.perf_event_paranoid is {level}, which forbids {what}"),
             format!(
-                "as root, run: sysctl kernel.perf_event_paranoid={needed}; or give ptdec CAP_PERFMON"
+                "as root, run: sysctl kernel.perf_event_paranoid={needed}; or give ptdec \
+                 CAP_PERFMON"
             ),
         ),
         _ if errno == libc::EACCES && tid > 0 && !rights.may_monitor => pair(
@@ -181,7 +197,7 @@ fn invalid(event: &Event, tid: i32) -> (String, String) {
 }
 
 /// The error for `count` rings of `size` bytes that could not be mapped.
-pub fn unmapped(count: usize, size: usize, error: &io::Error) -> anyhow::Error {
+pub(crate) fn unmapped(count: usize, size: usize, error: &io::Error) -> anyhow::Error {
     let rings = format!("cannot map {count} rings of {} KiB", size >> 10);
     if error.raw_os_error() != Some(libc::EPERM) {
         return anyhow!("{rings}: {error}\n  choose smaller ones with -m");

@@ -10,9 +10,10 @@ use ptdec_core::perf::{Body, CpuMode, FileId, Fork, Misc, Mmap, Mmap2, SampleId,
 use super::describe::MappedFiles;
 use crate::perfdata::write::Writer;
 use crate::sys::linux::{inode_generation, procfs};
+use crate::words::parse_number;
 
 /// Where the kernel's code starts; None if this user may not know.
-pub fn kernel_start() -> Option<u64> {
+pub(crate) fn kernel_start() -> Option<u64> {
     // It comes early, and reading the whole list would take longer than a short recording.
     let mut lines =
         BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
@@ -21,10 +22,10 @@ pub fn kernel_start() -> Option<u64> {
 }
 
 /// The name, start and size of each module in `text`, a copy of /proc/modules.
-pub fn modules(text: &str) -> Vec<(&str, u64, u64)> {
+pub(crate) fn modules(text: &str) -> Vec<(&str, u64, u64)> {
     let parse = |line| {
         let fields: Vec<_> = str::split_whitespace(line).collect();
-        let start = crate::event::parse_number(fields.get(5)?).filter(|&start| start != 0)?;
+        let start = parse_number(fields.get(5)?).filter(|&start| start != 0)?;
         Some((fields[0], start, fields[1].parse().ok()?))
     };
     text.lines().filter_map(parse).collect()

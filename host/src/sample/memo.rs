@@ -43,36 +43,59 @@ impl<K: Hash + Eq, V: Copy> Memo<K, V> {
 
 const RECENT_CONTEXTS: usize = 64;
 const LEAST_SLOTS: usize = 1 << 10;
-const MOST_SLOTS: usize = 1 << 20;
+/// A sparse table keeps most searches to one step, which the processor can predict. In a larger
+/// one than this, cache misses and page faults cost more.
+const MOST_SPARSE_SLOTS: usize = 1 << 16;
+const MOST_SLOTS: usize = 1 << 19;
 const MOST_CONTEXTS: usize = 1 << 18;
 /// An odd number whose bits look random: 2 to the 64, over the golden ratio.
 const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
 
+/// An address, or the two of a branch.
+pub trait Address: Copy + Default + PartialEq {
+    /// A word that tells most apart.
+    fn folded(self) -> u64;
+}
+
+impl Address for u64 {
+    #[inline(always)]
+    fn folded(self) -> u64 {
+        self
+    }
+}
+
+impl Address for (u64, u64) {
+    #[inline(always)]
+    fn folded(self) -> u64 {
+        self.0 ^ self.1.rotate_left(24)
+    }
+}
+
 /// Empty while `context` is 0.
 #[derive(Clone, Copy, Default)]
-struct Slot {
-    address: u64,
+struct Slot<A> {
+    address: A,
     context: u32,
     value: u32,
 }
 
 /// A [`Memo`] for the hottest loops: from an address to a number, in one read of memory. All else
 /// that the number depends on is first given a small number of its own, a *context*.
-pub struct AddressMemo {
-    slots: Vec<Slot>,
+pub struct AddressMemo<A = u64> {
+    slots: Vec<Slot<A>>,
     used: usize,
     contexts: FxHashMap<[u64; 3], u32>,
     recent: [([u64; 3], u32); RECENT_CONTEXTS],
 }
 
-impl Default for AddressMemo {
+impl<A: Address> Default for AddressMemo<A> {
     fn default() -> Self {
         let (slots, recent) = (vec![Slot::default(); LEAST_SLOTS], [([0; 3], 0); RECENT_CONTEXTS]);
         Self { slots, used: 0, contexts: FxHashMap::default(), recent }
     }
 }
 
-impl AddressMemo {
+impl<A: Address> AddressMemo<A> {
     /// The context for `key`, good until the next call. Its low 8 bits are the caller's to set.
     #[inline(always)]
     pub fn context(&mut self, key @ [a, b, c]: [u64; 3]) -> u32 {
@@ -98,11 +121,11 @@ impl AddressMemo {
 
     /// Where the entry is, or would go.
     #[inline(always)]
-    fn find(&self, context: u32, address: u64) -> (usize, Option<u32>) {
-        let hash = (address ^ u64::from(context) << 32).wrapping_mul(SCATTER);
+    fn find(&self, context: u32, address: A) -> (usize, Option<u32>) {
+        let hash = (address.folded() ^ u64::from(context) << 32).wrapping_mul(SCATTER);
         let mut place = (hash >> (64 - self.slots.len().trailing_zeros())) as usize;
         loop {
-            match self.slots[place] {
+            match &self.slots[place] {
                 slot if slot.address == address && slot.context == context => {
                     return (place, Some(slot.value));
                 }
@@ -114,7 +137,7 @@ impl AddressMemo {
 
     /// What `make` gave for `address` before, or gives now. Without a context, nothing is kept.
     #[inline(always)]
-    pub fn get(&mut self, context: Option<u32>, address: u64, make: impl FnOnce() -> u32) -> u32 {
+    pub fn get(&mut self, context: Option<u32>, address: A, make: impl FnOnce() -> u32) -> u32 {
         match context.and_then(|context| self.find(context, address).1) {
             Some(value) => value,
             None => self.add(context, address, make),
@@ -122,22 +145,23 @@ impl AddressMemo {
     }
 
     #[cold]
-    fn add(&mut self, context: Option<u32>, address: u64, make: impl FnOnce() -> u32) -> u32 {
+    fn add(&mut self, context: Option<u32>, address: A, make: impl FnOnce() -> u32) -> u32 {
         let value = make();
-        // A sparse table keeps most searches to one step, which the processor can predict.
-        if self.used >= self.slots.len() / 4 {
-            let size = (self.slots.len() * 2).min(MOST_SLOTS);
-            let old = std::mem::replace(&mut self.slots, vec![Slot::default(); size]);
+        let size = self.slots.len();
+        if self.used >= size / if size < MOST_SPARSE_SLOTS { 4 } else { 2 } {
             self.used = 0;
-            old.iter()
-                .filter(|slot| slot.context != 0 && old.len() < size)
-                .for_each(|slot| self.put(*slot));
+            if size == MOST_SLOTS {
+                self.slots.fill(Slot::default());
+            } else {
+                let old = std::mem::replace(&mut self.slots, vec![Slot::default(); size * 2]);
+                old.into_iter().filter(|slot| slot.context != 0).for_each(|slot| self.put(slot));
+            }
         }
         context.into_iter().for_each(|context| self.put(Slot { address, context, value }));
         value
     }
 
-    fn put(&mut self, slot: Slot) {
+    fn put(&mut self, slot: Slot<A>) {
         let (place, _) = self.find(slot.context, slot.address);
         self.slots[place] = slot;
         self.used += 1;
@@ -151,7 +175,7 @@ mod tests {
     #[test]
     fn the_address_memo_gives_what_was_made_as_it_grows_and_starts_afresh() {
         let (mut memo, mut random, mut made) =
-            (AddressMemo::default(), fastrand::Rng::with_seed(1), 0);
+            (AddressMemo::<u64>::default(), fastrand::Rng::with_seed(1), 0);
         for _ in 0..1_000_000 {
             let (key, address) = (random.u32(..100), random.u32(..4000));
             let context = memo.context([key.into(), 0, 0]);
@@ -161,6 +185,6 @@ mod tests {
             };
             assert_eq!(memo.get(Some(context), address.into(), make), key << 16 | address);
         }
-        assert!(made > MOST_SLOTS / 4 && made < 900_000, "{made}");
+        assert!(made > MOST_SLOTS / 2 && made < 900_000, "{made}");
     }
 }

@@ -9,6 +9,7 @@ mod digested;
 mod filter;
 mod input;
 mod memo;
+mod nothing;
 mod recording;
 mod replay;
 mod totals;
@@ -27,7 +28,8 @@ pub use self::memo::{AddressMemo, Memo};
 pub use self::recording::{Recording, Replayed};
 pub use self::totals::Totals;
 pub use self::trace_text::TraceText;
-pub use self::traced::{BranchFlags, Detail, Flow, TraceError, Traced};
+pub use self::traced::{BranchFlags, Branches, Detail, Flow, Taken, TraceError, Traced};
+pub(crate) use self::traced::{is_kernel, set_place};
 use crate::machine::{Location, Scope};
 pub use crate::perfdata::read::Event;
 use crate::perfdata::read::Stored;
@@ -114,6 +116,11 @@ pub trait Sink {
         self.sample(sample)
     }
 
+    /// Takes the samples of branches that one thread took at one time.
+    fn branches(&mut self, shared: &mut Branches<'_>, taken: &[Taken]) -> Result<()> {
+        taken.iter().try_for_each(|taken| shared.with_sample(taken, |sample| self.sample(sample)))
+    }
+
     /// Takes any other record: maps, names, forks, exits, switches, lost records.
     fn sideband(&mut self, _record: &Sideband<'_>) -> Result<()> {
         Ok(())
@@ -124,6 +131,12 @@ pub trait Sink {
     /// turn, which is many times faster.
     fn needs_order(&self) -> bool {
         true
+    }
+
+    /// Return true if no sample bears on what is made of another. Stored samples may then pass
+    /// each other, though no other record.
+    fn lets_samples_pass(&self) -> bool {
+        false
     }
 
     /// Whether it writes to standard output as it goes, where a progress bar would be in the way.

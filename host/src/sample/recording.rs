@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use ptdec_core::perf::RecordType;
 
 use super::replay::Replay;
 use super::{Event, Input, Sample, Sink, Totals};
 use crate::diagnostics::Diagnostics;
 use crate::image::{BuildId, Catalog, RecordedSystem, Search};
 use crate::machine::{Machine, is_kernel_itself};
-use crate::perfdata::read::{Feature, Header, Reader};
+use crate::perfdata::read::{Feature, Header, Order, Reader};
 use crate::perfdata::write::bundle::{self, Unpacked};
 use crate::progress::Progress;
 use crate::sys::MappedFile;
-use crate::trace::raw::Shard;
+use crate::trace::Shard;
 use crate::trace::recorded::{Itrace, Kind, Plan, Settings, Traces};
 
 /// A recording, ready to be replayed.
@@ -23,6 +22,7 @@ pub struct Recording {
     catalog: Arc<Catalog>,
     events: Vec<Event>,
     pub(super) plan: Option<Plan>,
+    jobs: usize,
     /// Its files last as long as this does.
     _bundle: Option<Unpacked>,
 }
@@ -70,6 +70,7 @@ impl Recording {
             reader,
             catalog: Arc::new(catalog),
             plan: None,
+            jobs: 1,
             _bundle: None,
         }
     }
@@ -79,9 +80,10 @@ impl Recording {
         Settings::read(&self.reader).map(|settings| settings.kind)
     }
 
-    /// Makes [`replay`](Self::replay) decode the trace, if there is one, on `jobs` threads, and
+    /// Makes [`replay`](Self::replay) use `jobs` threads and decode the trace, if there is one, and
     /// adds the events that `itrace` asks for. `None` leaves the trace alone.
     pub fn decode_traces(&mut self, itrace: Option<Itrace>, jobs: usize) {
+        self.jobs = jobs;
         let stored = self.header().events.len();
         let wanted = Settings::read(&self.reader).zip(itrace);
         self.plan = wanted.map(|(settings, itrace)| Plan::new(settings, itrace, stored, jobs));
@@ -116,8 +118,9 @@ impl Recording {
         &self.events
     }
 
-    /// Hands everything to `sink` in time order, then tells `diagnostics` what was lost or
-    /// refused. Only a recording that is not [`Reader::is_stream`] can be replayed twice.
+    /// Hands everything to `sink` in time order, as far as it asks for that, then tells
+    /// `diagnostics` what was lost or refused. Only a recording that is not [`Reader::is_stream`]
+    /// can be replayed twice.
     pub fn replay(&self, diagnostics: &Diagnostics, sink: &mut dyn Sink) -> Result<Replayed> {
         let replayed = match &self.plan {
             Some(plan) => self.replay_with_traces(plan, diagnostics, sink)?,
@@ -145,19 +148,13 @@ impl Recording {
     ) -> Result<Replayed> {
         let mut replay = Replay::new(&self.header().events, machine);
         let mut progress = Progress::new(self.reader.size(), sink.prints());
-        let (mut position, mut shown) = (0, 0);
-        self.reader.in_time_order(
-            diagnostics,
-            #[inline(always)]
-            |stored, _| {
-                position += (stored.record.as_bytes().len() + stored.payload.len()) as u64;
-                if position >= shown + (1 << 20) {
-                    shown = position;
-                    progress.set(position);
-                }
-                replay.record(stored, sink)
-            },
-        )?;
+        let mut position = 0;
+        let order = if sink.lets_samples_pass() { Order::SamplesMayPass } else { Order::Exact };
+        self.reader.in_time_order(order, diagnostics, self.jobs, &mut |records| {
+            position += records.size();
+            progress.set(position);
+            replay.records(records, sink)
+        })?;
         Ok(replay.finish())
     }
 
@@ -173,7 +170,7 @@ impl Recording {
         let is_first = plan.itrace.shard.is_none_or(|shard| shard.index == 1);
         let trace =
             plan.run((&self.header().name, &traces), diagnostics, sink, |merge, sink| {
-                self.reader.in_time_order(&Diagnostics::silent(), |stored, time| {
+                self.reader.again_in_time_order(|stored, time| {
                     merge.advance(time.unwrap_or(0), sink)?;
                     if is_first {
                         replay.record(stored, sink)
@@ -185,32 +182,6 @@ impl Recording {
         let mut replayed = replay.finish();
         replayed.totals.trace = trace;
         Ok(replayed)
-    }
-
-    /// Why a replay with these `totals` gave nothing to show, and what to do about it.
-    pub fn why_nothing(&self, totals: &Totals, is_filtered: bool) -> String {
-        let name = &self.header().name;
-        let is_decoded = self.events.iter().any(|event| event.synthesized);
-        let has_samples = totals.samples.iter().any(|&count| count > 0);
-        match () {
-            () if is_filtered && (has_samples || is_decoded) => {
-                "no sample passes the filters\n  run it without them to see the names, times and processors that there are".to_owned()
-            }
-            () if is_decoded && totals.trace.errors > 0 => {
-                format!("the trace in {name} gave no sample, and could not be decoded in {} places\n  the messages above say what is missing or damaged", totals.trace.errors)
-            }
-            () if is_decoded && totals.aux_bytes > 0 => {
-                format!("the trace in {name} gave no sample of the kinds asked for\n  for every instruction, use --itrace=i1i; for every branch, --itrace=b")
-            }
-            () if totals.aux_bytes > 0 => {
-                format!("{name} holds only a trace, which was not decoded\n  Intel PT and BTS are, unless --no-itrace is given")
-            }
-            () if totals.records.contains_key(&RecordType::STAT) => {
-                format!("{name} holds the counts of `perf stat record`, not samples\n  read it with `perf stat report`")
-            }
-            () if has_samples => format!("no sample in {name} could be used"),
-            () => format!("{name} holds no samples\n  record for longer, or sample more often (-F, -c)"),
-        }
     }
 }
 

@@ -5,10 +5,12 @@ use ptdec_core::perf::{self, AttrFlags, Body, RecordType, SampleFormat, Task};
 use rustc_hash::FxHashMap;
 
 use super::{Event, Replayed, Sample, Sideband, Sink, Totals};
-use crate::machine::Machine;
-use crate::perfdata::read::{Events, Stored};
+use crate::machine::{Machine, Scope};
+use crate::perfdata::read::{Events, Records, Stored};
 
 const NOBODY: Task = Task { pid: -1, tid: -1 };
+/// Threads whose scope is kept at hand, by the low bits of their number.
+const RECENT_THREADS: usize = 32;
 
 pub struct Replay<'a> {
     events: &'a Events,
@@ -25,7 +27,62 @@ impl<'a> Replay<'a> {
         Self { events, machine, totals, sample_records: 0, counters: FxHashMap::default() }
     }
 
-    #[inline(always)]
+    /// Does what [`record`](Self::record) would with each.
+    pub fn records(&mut self, records: &Records<'_>, sink: &mut dyn Sink) -> Result<()> {
+        let mut next = 0;
+        while next < records.len() {
+            if records.get(next).is_some_and(|stored| stored.record.kind() == RecordType::SAMPLE) {
+                next = self.plain_samples(records, next, sink)?;
+            }
+            records.get(next).map_or(Ok(()), |stored| self.record(stored, sink))?;
+            next += 1;
+        }
+        Ok(())
+    }
+
+    /// Delivers the records from `first` on while they are sound samples that leave the machine
+    /// as it is. Returns where it stopped.
+    #[inline(never)]
+    fn plain_samples(
+        &mut self,
+        records: &Records<'_>,
+        first: usize,
+        sink: &mut dyn Sink,
+    ) -> Result<usize> {
+        let mut recent: [Option<(Task, Scope<'_>)>; RECENT_THREADS] = [None; _];
+        // All samples of one layout fill the same fields, so the others need no clearing.
+        let (mut fields, mut layout) = (perf::Sample::default(), SampleFormat::empty());
+        let mut next = first;
+        while let Some(stored) = records.get(next)
+            && stored.record.kind() == RecordType::SAMPLE
+            && let Some(event) = self.events.of(&stored.record)
+            && event.attr.sample_type & (SampleFormat::TID | SampleFormat::READ)
+                == SampleFormat::TID
+        {
+            if std::mem::replace(&mut layout, event.attr.sample_type) != event.attr.sample_type {
+                fields = perf::Sample::default();
+            }
+            if fields.fill(&stored.record, &event.attr).is_err() {
+                break;
+            }
+            // The halves of the task were stored apart, and one load of both would stall.
+            let (task, time) = (&fields.task, event.has(SampleFormat::TIME).then_some(fields.time));
+            let slot = &mut recent[task.tid as usize % RECENT_THREADS];
+            if slot.as_ref().is_none_or(|(known, _)| known != task) {
+                *slot = self.machine.known_scope(*task).map(|scope| (*task, scope));
+            }
+            let Some((_, scope)) = slot else { break };
+            self.totals.samples[event.index] += 1;
+            let (scope, period) = (Scope { time, ..*scope }, period(event, &fields));
+            let sample = Sample { event, scope, period, count: 1, fields: &fields, traced: None };
+            sink.stored_sample(&stored, &sample)?;
+            next += 1;
+        }
+        self.sample_records += (next - first) as u64;
+        Ok(next)
+    }
+
+    #[inline]
     pub fn record(&mut self, stored: Stored<'_>, sink: &mut dyn Sink) -> Result<()> {
         if stored.record.kind() != RecordType::SAMPLE {
             return self.sideband(stored, sink);
@@ -44,8 +101,7 @@ impl<'a> Replay<'a> {
         if event.has(SampleFormat::READ) {
             return self.counted_samples(&stored, event, fields, sink);
         }
-        let period =
-            if event.has(SampleFormat::PERIOD) { fields.period } else { event.attr.sample_period };
+        let period = period(event, fields);
         sink.stored_sample(&stored, &Sample { period, ..sample(&mut self.machine, event, fields) })
     }
 
@@ -109,6 +165,11 @@ impl<'a> Replay<'a> {
         }
         Replayed { machine: self.machine, totals: self.totals }
     }
+}
+
+#[inline(always)]
+fn period(event: &Event, fields: &perf::Sample<'_>) -> u64 {
+    if event.has(SampleFormat::PERIOD) { fields.period } else { event.attr.sample_period }
 }
 
 #[inline(always)]

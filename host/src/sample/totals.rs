@@ -6,13 +6,13 @@ use ptdec_core::perf::{AuxFlags, Body, Misc, Record, RecordType};
 
 use crate::diagnostics::Diagnostics;
 
-/// How often something was seen, and the offset of the first.
+/// How often something was seen, and the least offset.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tally(u64, u64);
 
 impl Tally {
     pub fn add(&mut self, offset: u64) {
-        *self = Self(self.0 + 1, if self.0 == 0 { offset } else { self.1 });
+        *self = Self(self.0 + 1, if self.0 == 0 { offset } else { self.1.min(offset) });
     }
 }
 
@@ -30,7 +30,7 @@ pub struct Totals {
     /// Bytes of AUX data.
     pub aux_bytes: u64,
     /// What was decoded of it.
-    pub trace: crate::trace::raw::Totals,
+    pub trace: crate::trace::Totals,
     aux_losses: u64,
     map_timeouts: u64,
     pub(super) malformed: Tally,

@@ -1,7 +1,10 @@
 //! What a decoded trace adds to a sample.
 
-use ptdec_core::perf::{BranchEntry, Task};
+use ptdec_core::perf::{self, BranchEntry, CpuMode, Task};
 use ptdec_core::{Block, Branch, Error, Event};
+
+use super::Sample;
+use crate::machine::Scope;
 
 bitflags::bitflags! {
     /// What kind of branch an instruction is, in perf's terms.
@@ -71,6 +74,56 @@ pub struct Traced {
     pub detail: Option<Detail>,
 }
 
+/// A branch of a decoded trace.
+#[derive(Clone, Copy, Debug)]
+pub struct Taken {
+    /// 0 where tracing starts.
+    pub from: u64,
+    /// 0 where it stops.
+    pub to: u64,
+    /// Empty if the code is missing.
+    pub flags: BranchFlags,
+    /// The instruction's length, or 0.
+    pub length: u8,
+    /// 16, 32 or 64.
+    pub bits: u8,
+}
+
+/// All that the samples of some branches have in common.
+pub struct Branches<'a> {
+    /// As in [`Sample`].
+    pub event: &'a super::Event,
+    /// As in [`Sample`].
+    pub scope: &'a Scope<'a>,
+    pub(crate) count: u64,
+    pub(crate) fields: &'a mut perf::Sample<'static>,
+}
+
+impl Branches<'_> {
+    /// Calls `visit` with the sample that `taken` is.
+    #[inline(always)]
+    pub fn with_sample<T>(&mut self, taken: &Taken, visit: impl FnOnce(&Sample<'_>) -> T) -> T {
+        set_place(self.fields, (taken.from, taken.to), 1);
+        let traced = Traced { flags: taken.flags, bits: taken.bits, ..Traced::default() };
+        let Self { event, scope, count, .. } = *self;
+        let (fields, traced) = (&*self.fields, Some(&traced));
+        visit(&Sample { event, scope: *scope, period: 1, count, fields, traced })
+    }
+}
+
+#[inline]
+pub(crate) fn is_kernel(address: u64) -> bool {
+    address >> 63 != 0
+}
+
+/// Sets the fields that change from one sample of a trace to the next.
+#[inline(always)]
+pub(crate) fn set_place(fields: &mut perf::Sample<'_>, (ip, target): (u64, u64), period: u64) {
+    let known = if ip == 0 { target } else { ip };
+    fields.misc = if is_kernel(known) { CpuMode::Kernel } else { CpuMode::User }.into();
+    (fields.ip, fields.address, fields.period) = (ip, target, period);
+}
+
 /// A stretch of trace that could not be decoded.
 #[derive(Clone, Debug)]
 pub struct TraceError {
@@ -99,7 +152,8 @@ pub enum Flow<'a> {
     Repeated(&'a Block, u64),
     /// A BTS record, after the blocks that led to it. It comes even if the code is missing.
     Record(&'a Branch),
-    /// This happened after the last block.
+    /// This happened after the last block. A sink that has waived the order is not told where
+    /// tracing starts and stops, or of interrupts.
     Event(&'a Event),
     /// The flow breaks off: an error, an overflow or lost data.
     Gap(&'a TraceError),

@@ -65,7 +65,7 @@ mod shrinking {
     use std::collections::BTreeMap;
     use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-    use crate::output::escape;
+    use crate::escape;
 
     /// Each map's end and last words, by its start.
     fn maps() -> MutexGuard<'static, BTreeMap<usize, (usize, String)>> {

@@ -5,7 +5,8 @@ use ptdec_bts::Layout;
 use ptdec_pt::Config;
 use tempfile::TempPath;
 
-use super::raw::{self, Shard, Source, Totals, View};
+use super::raw::{self, Source};
+use super::{Shard, Totals, View};
 use crate::diagnostics::Diagnostics;
 use crate::image::ImageSet;
 use crate::sample::Recording;

@@ -151,7 +151,7 @@ impl<'a> Types<'a> {
     }
 
     /// What `ty` is made of.
-    pub fn shape(&self, ty: TypeId) -> &Shape<'a> {
+    pub(crate) fn shape(&self, ty: TypeId) -> &Shape<'a> {
         &self.nodes[ty.0 as usize].shape
     }
 
@@ -172,7 +172,7 @@ impl<'a> Types<'a> {
     }
 
     /// Whether `ty` comes with the language or is a lock, so that its insides are not the program's.
-    pub fn is_library(&self, ty: TypeId) -> bool {
+    pub(crate) fn is_library(&self, ty: TypeId) -> bool {
         const PREFIXES: [&str; 12] = [
             "std::",
             "core::",
@@ -215,12 +215,12 @@ impl<'a> Types<'a> {
     }
 
     /// The type of a variable, parameter or member, or of a function's result.
-    pub fn type_of(&mut self, die: Die<'a>) -> TypeId {
+    pub(crate) fn type_of(&mut self, die: Die<'a>) -> TypeId {
         die.reference(DW_AT_type).map_or(TypeId::UNKNOWN, |ty| self.get(ty))
     }
 
     /// As [`type_of`](Self::type_of). A record without a name is named after the variable.
-    pub fn type_of_variable(&mut self, variable: Die<'a>) -> TypeId {
+    pub(crate) fn type_of_variable(&mut self, variable: Die<'a>) -> TypeId {
         let ty = self.type_of(variable);
         if self.name(self.element(ty)).is_none() {
             self.christen(

@@ -161,12 +161,12 @@ impl Layout {
     }
 
     /// The members of the record itself.
-    pub fn own_members(&self) -> impl Iterator<Item = &Member> + Clone {
+    pub(crate) fn own_members(&self) -> impl Iterator<Item = &Member> + Clone {
         self.members.iter().filter(|member| member.route.len() == 1)
     }
 
     /// The whole bytes, and the further bits, that lie unused after the last member.
-    pub fn padding(&self) -> (u64, u64) {
+    pub(crate) fn padding(&self) -> (u64, u64) {
         self.own_members().last().map_or((self.size, 0), |last| last.split(self.padding_bits))
     }
 }

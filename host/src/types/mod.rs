@@ -12,9 +12,12 @@ pub mod names;
 mod spelling;
 mod touch;
 
-pub use definitions::is_named;
-pub use flow::{Attribution, Attributor, Reason};
-pub use graph::{DEEPEST_TYPE, Field, Kind, Record, Role, Shape, TypeId, Types};
-pub use layout::{Layout, Member};
-pub use spelling::Spelling;
-pub use touch::{MemberName, Path, Step};
+pub(crate) use definitions::is_named;
+pub use flow::Attributor;
+pub(crate) use flow::{Attribution, Reason};
+pub use graph::{DEEPEST_TYPE, Kind, Types};
+pub(crate) use graph::{Field, Role, Shape, TypeId};
+pub use layout::Layout;
+pub(crate) use layout::Member;
+pub use touch::Path;
+pub(crate) use touch::{MemberName, Step};

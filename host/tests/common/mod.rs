@@ -4,6 +4,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
 /// Says that the running test was skipped. `lack` is `shared`, `peer` or `permission`; CI fails
 /// on the first two. The message goes round the harness's capture, so that it is always seen.
@@ -87,4 +88,18 @@ pub fn run_with_input(command: &mut Command, input: &[u8]) -> Ran {
         scope.spawn(move || stdin.write_all(input).ok());
         child.wait_with_output().unwrap().into()
     })
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    parts.iter().for_each(|part| assert!(text.contains(part), "no `{part}` in:\n{text}"));
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_so() {
+        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }

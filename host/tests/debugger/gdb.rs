@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::common::{peer, ptdec, run, shared, skip};
+use crate::common::{assert_has, peer, ptdec, run, shared, skip};
 
 /// What gdb prints, on both outputs, for `commands`.
 fn gdb(folder: &Path, arguments: &str, commands: &[&str]) -> Option<String> {
@@ -22,13 +22,6 @@ const SHOW: &str = r#"printf "ip %lx\n", $pc"#;
 
 fn shown(output: &str) -> Vec<&str> {
     output.lines().filter_map(|line| line.strip_prefix("ip ")).collect()
-}
-
-#[track_caller]
-fn assert_has(output: &str, texts: &[&str]) {
-    for text in texts {
-        assert!(output.contains(text), "no {text:?} in:\n{output}");
-    }
 }
 
 fn walk(truth: &str) -> Option<(PathBuf, Vec<String>)> {

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
-use crate::common::{ptdec, run, run_with_input, shared};
+use crate::common::{assert_has, ptdec, run, run_with_input, shared};
 
 fn replay(arguments: &str) -> Option<Command> {
     let mut command = ptdec();
@@ -19,12 +19,19 @@ fn packet(text: &str) -> String {
 #[test]
 fn a_malformed_packet_ends_the_connection_with_a_message() {
     let endless = format!("${}", "a".repeat(100_000));
-    for input in
-        ["$g#00", "$qSupported", "$g#6", "hello", &packet("mzz,zz"), &packet("Z0,"), &endless]
-    {
+    for (input, fault) in [
+        ("$g#00", "checksum is wrong"),
+        ("$qSupported", "cut short"),
+        ("$g#6", "cut short"),
+        ("hello", "does not start with"),
+        (&packet("mzz,zz"), "cannot be read"),
+        (&packet("Z0,"), "cannot be read"),
+        (&endless, "longer than 16 KB"),
+        ("-", "sent again"),
+    ] {
         let Some(mut command) = replay("--stdio --symfs symfs pt-thread.data") else { return };
         let ran = run_with_input(&mut command, input.as_bytes()).exits(1);
-        assert!(ran.stderr.contains("malformed packet"), "{}", ran.stderr);
+        assert_has(&ran.stderr, &["malformed packet", fault]);
     }
 }
 

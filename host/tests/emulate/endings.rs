@@ -2,10 +2,11 @@
 
 use std::io::{BufRead, BufReader, Lines};
 use std::process::{Child, ChildStdout, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ptdec::sys::linux::procfs;
 
+use crate::common::wait_until;
 use crate::support::{PT, Stage};
 
 /// Starts recording the endless scene. Gives the recorder, the program's number and its output.
@@ -16,14 +17,6 @@ fn start(stage: &Stage, flags: &str) -> (Child, i32, Lines<BufReader<ChildStdout
     let pid = lines.next().unwrap().unwrap().parse().unwrap();
     std::thread::sleep(Duration::from_millis(400));
     (recorder, pid, lines)
-}
-
-fn wait_until(holds: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(60));
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }
 
 fn tracer_of(pid: i32) -> i32 {
@@ -38,7 +31,7 @@ fn the_program_outlives_a_killed_recorder() {
         let tracer = tracer_of(pid);
         recorder.kill().unwrap();
         recorder.wait().unwrap();
-        wait_until(|| !procfs::is_running(tracer));
+        wait_until("the tracer has ended", || !procfs::is_running(tracer));
         let stop = stage.0.write("stop", "");
         assert_eq!(lines.next().unwrap().unwrap(), "finished");
         std::fs::remove_file(stop).unwrap();
@@ -62,11 +55,13 @@ fn a_signal_ends_the_recording_and_the_program() {
 fn a_killed_tracing_process_takes_the_program_with_it() {
     let Some(stage) = Stage::with_life() else { return };
     let (mut recorder, pid, _lines) = start(&stage, PT);
-    wait_until(|| stage.0.path("perf.data").metadata().is_ok_and(|file| file.len() > 8000));
+    wait_until("some trace is flushed", || {
+        stage.0.path("perf.data").metadata().is_ok_and(|file| file.len() > 8000)
+    });
     stage.0.succeed(
         std::process::Command::new("sh").args(["-c", &format!("kill -KILL {}", tracer_of(pid))]),
     );
     assert_eq!(recorder.wait().unwrap().code(), Some(1));
-    wait_until(|| !procfs::is_running(pid));
+    wait_until("the program has ended", || !procfs::is_running(pid));
     assert!(stage.ptdec("decode --show ips perf.data").exits(3).stdout.lines().count() > 1000);
 }

@@ -3,7 +3,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-#[path = "../image/workshop.rs"]
+#[path = "../common/workshop.rs"]
 mod workshop;
 
 mod endings;

@@ -43,6 +43,26 @@ fn rewritten_code_shared_memory_and_a_growing_stack_work() {
 }
 
 #[test]
+fn generated_code_is_that_of_its_time() {
+    let Some(stage) = Stage::new() else { return };
+    let Some(()) = stage.build("jit", "jit", "") else { return };
+    let ran = stage.record(&format!("{PT} -- ./jit"));
+    assert_eq!(stage.ours().len(), figure(&ran, "instructions"));
+    let text = |words| stage.ptdec(words).exits(0).stdout;
+    let each = ["decode --show insns perf.data", "script --itrace=i1i -F ip,sym"].map(text);
+    let totals = ["decode --format json perf.data", "report --format json"].map(text);
+    for (name, count) in [("jit_1", 60), ("jit_2", 110), ("jit_3", 160)] {
+        each.iter().for_each(|text| assert_eq!(text.matches(name).count(), count, "{name}"));
+        for text in &totals {
+            let has_both = |line: &str| line.contains(name) && line.contains(&format!(":{count}"));
+            assert!(text.lines().any(has_both), "{name}: {text}");
+        }
+    }
+    let timeless = stage.ptdec("report --strict --itrace=Zb");
+    assert!(timeless.stderr.contains("several functions at one address"), "{}", timeless.stderr);
+}
+
+#[test]
 fn the_exit_code_is_the_commands() {
     let Some(stage) = Stage::new() else { return };
     run(&mut stage.recorder(&format!("{PT} -- sh -c exit~7"))).exits(7);

@@ -167,3 +167,10 @@ fn what_needs_a_trace_says_so() {
         assert!(samples.run(command).exits(1).stderr.contains("ptdec record -e intel_pt//u"));
     }
 }
+
+#[test]
+fn the_global_format_is_refused() {
+    let Some(recorded) = Recorded::walk("pt-thread.data") else { return };
+    let ran = recorded.run("export --to folded --format json").exits(2);
+    assert!(ran.stderr.contains("--to chooses"), "{}", ran.stderr);
+}

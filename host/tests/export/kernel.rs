@@ -29,12 +29,10 @@ struct Stacks<'a> {
 
 impl FlowSink for Stacks<'_> {
     fn block(&mut self, block: &Block) {
-        let lookup = &mut self.functions.of(self.images);
-        self.stack.begin(block, lookup, &mut ());
-        let names =
-            self.stack.frames().iter().map(|it| lookup.function(it.function()).name.clone());
+        self.stack.begin(block, &mut self.functions.of(self.images), &mut ());
+        let names = self.stack.frames().iter().map(|it| self.functions[it.function()].name.clone());
         self.seen.push(names.collect::<Vec<_>>().join(" "));
-        self.stack.end(block, lookup, &mut ());
+        self.stack.end(block, &mut self.functions.of(self.images), &mut ());
     }
 
     fn event(&mut self, event: &Event) {

@@ -12,5 +12,5 @@ mod optimisers;
 mod page;
 mod stacks;
 mod support;
-#[path = "../image/workshop.rs"]
+#[path = "../common/workshop.rs"]
 mod workshop;

@@ -1,4 +1,5 @@
-use ptdec::image::{Problem, RecordedSystem, is_jit_dump};
+use ptdec::image::{JitDump, Problem, RecordedSystem, is_jit_dump};
+use ptdec_core::perf::TimeConv;
 
 use crate::catalog_under;
 use crate::workshop::Workshop;
@@ -53,5 +54,26 @@ fn a_jitdump_gives_the_code_of_its_time_up_to_any_damage() {
     assert_eq!(at(0x3001, 16), at(0x1001, 12));
     assert_eq!(at(0x1001, 25), Some(("second", &b"\xc0\xc3"[..], None)));
     assert_eq!(at(0x1003, 25), None);
+    assert_eq!(image.jit_reuses(), [20]);
     assert!(image.problem().unwrap().to_string().contains("is damaged at offset"));
+}
+
+#[test]
+fn a_jitdumps_code_changes_only_at_its_reuses_in_the_recordings_time() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for has_tsc_times in [false, true].repeat(20) {
+        let header = [0x4a69_5444, 1, 40, 62, 0, 77, 0, 0, u32::from(has_tsc_times), 0];
+        let mut dump = header.map(u32::to_le_bytes).concat();
+        for index in 0..12 {
+            let (address, size) = (random.u64(..100), random.u64(..9));
+            let tail = [&b"f\0"[..], &vec![0x90; size as usize]].concat();
+            dump.extend(record(0, 12 - index, &[0, address, address, size, index], &tail));
+        }
+        let clock = TimeConv { shift: 0, mult: 2, zero: 5 };
+        let dump = JitDump::parse("dump".as_ref(), dump.leak(), Some(clock)).unwrap();
+        let code = |time| Vec::from_iter((0..110).map(|address| dump.offset(address, Some(time))));
+        let changes = Vec::from_iter((1..40).filter(|&time| code(time) != code(time - 1)));
+        assert_eq!(dump.reuses(), changes);
+        assert!(!has_tsc_times || changes.iter().all(|time| time % 2 == 1));
+    }
 }

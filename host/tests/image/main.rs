@@ -10,6 +10,7 @@ mod search;
 mod set;
 mod symbols;
 mod unwind;
+#[path = "../common/workshop.rs"]
 mod workshop;
 
 use std::path::Path;

@@ -79,7 +79,7 @@ fn the_trace_has_every_event_in_order() {
     let Some(ran) = on("locks.data", "trace --format json") else { return };
     let events = ran.exits(0).objects("lock_event");
     assert_eq!(events.len(), 268);
-    assert!(events.is_sorted_by_key(|event| event["time_ns"].as_u64()));
+    assert!(events.is_sorted_by_key(|event| event["time"].as_u64()));
     assert_eq!(events.iter().filter_map(|event| event["wait_ns"].as_u64()).sum::<u64>(), 446_210);
     let text = on("locks.data", "script").unwrap().exits(0).stdout;
     assert_eq!(text.lines().count(), 268);

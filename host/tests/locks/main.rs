@@ -10,7 +10,7 @@ mod kernel;
 mod pairing;
 mod programs;
 mod user;
-#[path = "../image/workshop.rs"]
+#[path = "../common/workshop.rs"]
 mod workshop;
 
 use std::ffi::OsStr;

@@ -67,6 +67,68 @@ fn records_come_in_time_order_with_and_without_rounds() {
 }
 
 #[test]
+fn many_batches_come_in_order_on_any_number_of_threads() {
+    const ROUND: u64 = 7000;
+    for is_timed in [true, false] {
+        let mut recording = Recording::new(ByteOrder::NATIVE);
+        recording.attr.sample_type.set(SampleFormat::TIME, is_timed);
+        for first in (1..).step_by(ROUND as usize).take(12) {
+            if is_timed {
+                add_runs(&mut recording, first..first + ROUND);
+            } else {
+                (first..first + ROUND).for_each(|ip| recording.sample(process(1), ip));
+            }
+            recording.add(process(0), Misc::empty(), Body::FinishedRound(&[]));
+        }
+        for jobs in [1, 2] {
+            let ran = on_file(&recording.file(), &format!("script -F ip -j {jobs} -i"));
+            assert_in_order(&ran.exits(0).stdout, 12 * ROUND);
+        }
+    }
+}
+
+/// `report` lets samples pass each other, unless it is given a time.
+#[test]
+fn samples_never_pass_a_change_of_name() {
+    for renamed_round in [0, 3, 7] {
+        let mut recording = Recording::new(ByteOrder::NATIVE);
+        recording.comm(process(1), "before");
+        let renamed_at = 100 * renamed_round + 60;
+        for round in 0..8 {
+            add_runs(&mut recording, 100 * round + 10..100 * round + 110);
+            if round == renamed_round {
+                recording.time = renamed_at;
+                recording.comm(process(1), "after");
+            }
+            recording.add(process(0), Misc::empty(), Body::FinishedRound(&[]));
+        }
+        for time in ["", "--time 0,9 "] {
+            let arguments = format!("report --stdio -n -s comm {time}-i");
+            let rows = lines(&on_file(&recording.file(), &arguments).exits(0));
+            for row in
+                [format!(" {} before", renamed_at - 9), format!(" {} after", 809 - renamed_at)]
+            {
+                assert!(rows.iter().any(|line| line.ends_with(&row)), "{row}: {rows:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn damage_is_reported_at_its_least_offset_in_any_order() {
+    let mut recording = Recording::new(ByteOrder::NATIVE);
+    for time in [20, 10] {
+        recording.time = time;
+        recording.sample(process(1), 1);
+    }
+    recording.attr.sample_type |= SampleFormat::PERIOD;
+    for arguments in ["script -i", "report --stdio -i"] {
+        let stderr = on_file(&recording.file(), arguments).stderr;
+        assert!(stderr.contains("2 records") && stderr.contains("offset 0xf8"), "{stderr}");
+    }
+}
+
+#[test]
 fn a_stream_without_rounds_is_ordered_beyond_what_the_heap_holds() {
     let mut recording = Recording::new(ByteOrder::NATIVE);
     recording.attr.sample_type |= SampleFormat::RAW;

@@ -155,3 +155,14 @@ fn hostile_names_stay_text() {
         "=a\x1b[2J\n\""
     );
 }
+
+#[test]
+fn a_renamed_process_has_one_row_under_its_last_name() {
+    let mut recording = Recording::new(ByteOrder::NATIVE);
+    for (name, ips) in [("before", [FIB, MIX]), ("after", [FIB, START])] {
+        recording.comm(process(1), name);
+        ips.into_iter().for_each(|ip| recording.sample(process(1), ip));
+    }
+    let ran = on_file(&recording.file(), "report -q --sort tgid -i").exits(0);
+    assert_eq!(lines(&ran)[0], "100.00% 1:after");
+}

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ptdec_core::perf::{Aux, AuxFlags, Auxtrace, Body, ByteOrder, Misc};
+use ptdec_core::perf::{Aux, AuxFlags, Auxtrace, Body, ByteOrder, Misc, Task};
 use ptdec_core::x86::Class;
 use ptdec_pt::{Encoder, EncoderConfig, Packet};
 use serde_json::Value;
@@ -261,7 +261,12 @@ fn threads_never_change_the_result_and_shards_add_up() {
     let ran = |arguments: &str| {
         joined(&folder, false, |recording| add_buffer(recording, 0, &trace), arguments)
     };
-    for command in ["report -n", "script --itrace=i1024tgp --ns", "script --itrace=i997i"] {
+    for command in [
+        "report -n",
+        "script --itrace=b --ns",
+        "script --itrace=i1024tgp --ns",
+        "script --itrace=i997i",
+    ] {
         let [one, three] = [1, 3].map(|jobs| ran(&format!("{command} -j {jobs} -i")).stdout);
         assert!(one == three && one.lines().count() > 10, "{command}");
     }
@@ -270,6 +275,69 @@ fn threads_never_change_the_result_and_shards_add_up() {
         rows.iter().map(|row| row["samples"].as_u64().unwrap()).sum()
     };
     assert_eq!(["1/3", "2/3", "3/3"].map(count).iter().sum::<u64>(), count("1/1"));
+}
+
+#[test]
+fn branches_print_alike_together_and_one_by_one() {
+    let Some(folder) = walk() else { return };
+    for flags in ["--ns", "--reltime", "-F ip,addr", "-F -sym,-dso,-symoff"] {
+        // A filter, even one that allows all, is asked about each branch.
+        let [together, singly] = ["", "--time 0, "].map(|filter| {
+            let mut script = ptdec();
+            script.args(format!("script --itrace=b {filter}{flags}").split(' '));
+            script
+                .arg("-i")
+                .arg(folder.join("pt-cpu.data"))
+                .arg("--symfs")
+                .arg(folder.join("symfs"));
+            run(&mut script).exits(0).stdout
+        });
+        assert!(together == singly && together.lines().count() > 3000, "{flags}");
+    }
+}
+
+#[test]
+fn a_few_kinds_of_sample_are_those_among_all() {
+    let Some(folder) = walk() else { return };
+    for name in PT_FILES {
+        let script = |letters: &str| {
+            let arguments = format!("script --itrace={letters} -F event,ip,flags,period -i");
+            lines(&on_walk(&folder, &arguments, name))
+        };
+        let all = script("i256tb");
+        let is_sampled = |line: &str| line.contains("instructions");
+        for (letters, words) in
+            [("", &[][..]), ("r", &[" return "]), ("cr", &[" return ", " call "])]
+        {
+            let is_wanted =
+                |line: &&String| is_sampled(line) || words.iter().any(|word| line.contains(word));
+            let few = script(&format!("i256t{letters}"));
+            let wanted = Vec::from_iter(all.iter().filter(is_wanted));
+            assert!(few.iter().filter(is_wanted).eq(wanted.iter().copied()), "{name} {letters}");
+            assert!(wanted.len() > 10 && few.len() < all.len(), "{name} {letters}");
+        }
+    }
+}
+
+#[test]
+fn stored_samples_read_alike_in_batches_and_one_by_one() {
+    let (mut recording, mut random) =
+        (traced(Path::new("/missing"), false), fastrand::Rng::with_seed(1));
+    for step in 0..3000 {
+        let task = Task { pid: random.i32(-1..3), tid: [-1, 0, 1, 33][random.usize(..4)] };
+        match random.u8(..40) {
+            0 => recording.comm(task, &format!("name{step}")),
+            1 => recording.map(task, [0x1000, 0x1000, 0], &format!("/missing/{step}")),
+            _ => recording.sample(task, 0x1800),
+        }
+    }
+    // Beside a trace, each record waits for its turn.
+    let [batched, singly] = ["--no-itrace", "--itrace=e"].map(|flag| {
+        on_file(&recording.file(), &format!("script {flag} -F comm,pid,tid,ip,dso -i"))
+            .exits(0)
+            .stdout
+    });
+    assert!(batched == singly && batched.lines().count() > 2000);
 }
 
 #[test]

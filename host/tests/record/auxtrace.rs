@@ -12,9 +12,9 @@ use ptdec::record::describe::describe;
 use ptdec_core::perf::ring::{Reader, Shared, Snapshots};
 use ptdec_core::perf::{AttrFlags, Body, CpuMode, Misc, Mmap, SampleFormat, SampleId, Task};
 
-use crate::common;
+use crate::common::{self, assert_has};
 use crate::syntax::sample_catalog;
-use crate::workshop::{Workshop, assert_has};
+use crate::workshop::Workshop;
 
 const TASK: Task = Task { pid: 4100, tid: 4100 };
 

@@ -7,9 +7,10 @@ use ptdec::diagnostics::Diagnostics;
 use ptdec::perfdata::read::Reader;
 use ptdec::sys::linux::procfs;
 
-use crate::common;
+use crate::common::{self, assert_has, wait_until};
 use crate::recording::assert_perf_agrees;
-use crate::workshop::{Running, Workshop, assert_has, signal, wait_until};
+use crate::support::{Running, signal};
+use crate::workshop::Workshop;
 
 fn samples(shop: &Workshop) -> usize {
     shop.run("script -F tid").stdout.lines().count()
@@ -164,17 +165,4 @@ fn inject_keeps_every_sample_of_other_recordings() {
         copied += 1;
     }
     assert!(copied > 40, "{copied}");
-}
-
-#[test]
-fn files_of_the_first_release_still_open() {
-    let formats = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/record/formats");
-    for (name, code) in
-        [("1-finished.data", 0), ("1-unfinished.data", 3), ("1-pipe.data", 0), ("1-bundle.tar", 0)]
-    {
-        let ran = common::run(
-            common::ptdec().args(["script", "-F", "event", "-i"]).arg(formats.join(name)),
-        );
-        assert_eq!(ran.exits(code).stdout.matches("w:counter").count(), 5, "{name}");
-    }
 }

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use crate::common;
-use crate::workshop::{Workshop, assert_has};
+use crate::common::{self, assert_has};
+use crate::workshop::Workshop;
 
 const FUNCTIONS: &str = "ffffffff9a000000 T _text\nffffffff9a000040 T schedule\n";
 const VARIABLES: &str = "ffffffff9b0000c4 D pid_max\nffffffff9b0000c8 d pid_max_min\n\
@@ -17,7 +17,7 @@ fn opening(shop: &Workshop, event: &str, flags: &str) -> String {
 #[test]
 fn kallsyms_gives_the_address_and_bounds_the_length() {
     let Some(shop) = Workshop::for_breakpoints() else { return };
-    shop.write("all", &format!("{FUNCTIONS}{VARIABLES}"));
+    shop.write("all", format!("{FUNCTIONS}{VARIABLES}"));
     let cases = [
         ("breakpoint-write:pid_max", "bp_type 2, bp_addr 0xffffffff9b0000c4, bp_len 4"),
         ("breakpoint-readwrite:jiffies", "bp_type 3, bp_addr 0xffffffff9b001000, bp_len 8"),
@@ -39,7 +39,7 @@ fn vmlinux_gives_sizes_and_members_and_is_moved_by_kaslr() {
     let layout = "-Wl,-Ttext=0xffffffff81000000,-Tdata=0xffffffff82000000,-e,_text,--build-id";
     let flags =
         format!("-g -nostdlib -static -fno-pie -no-pie -mcmodel=kernel {layout} -o vmlinux");
-    shop.compile(Command::new("cc"), "kernel.c", &flags);
+    shop.build(Command::new("cc"), "kernel.c", &flags);
     shop.write("functions", FUNCTIONS);
     let flags = "--kallsyms functions --vmlinux vmlinux";
     assert_has(&opening(&shop, "w:limits", flags), &["bp_addr 0xffffffff9b000000, bp_len 8"]);

@@ -6,10 +6,13 @@ mod common;
 
 mod auxtrace;
 mod durability;
+mod formats;
 mod kernel;
 mod recording;
 mod refusals;
 mod stat;
+mod support;
 mod syntax;
 mod watch;
+#[path = "../common/workshop.rs"]
 mod workshop;

@@ -8,8 +8,9 @@ use ptdec::diagnostics::Diagnostics;
 use ptdec::perfdata::read::Reader;
 use ptdec_core::perf::{AttrFlags, Body, FileId};
 
-use crate::common;
-use crate::workshop::{Running, Workshop, assert_has};
+use crate::common::{self, assert_has};
+use crate::support::Running;
+use crate::workshop::Workshop;
 
 /// Asserts that perf, without complaint, reads from `file` the samples that we do.
 #[track_caller]
@@ -133,7 +134,7 @@ fn one_thread_is_recorded_alone() {
     let Some(shop) = Workshop::for_breakpoints() else { return };
     let program = Running::spawn(&mut shop.here(Command::new(shop.path("known")), "steady"));
     let tid = program.0.id();
-    crate::workshop::wait_until("it sleeps", || {
+    common::wait_until("it sleeps", || {
         fs::read_to_string(format!("/proc/{tid}/stat")).unwrap().contains("(known) S")
     });
     shop.run(&format!("record --per-thread -t {tid} -e w:counter sleep 1")).exits(0);
@@ -209,6 +210,15 @@ fn a_bundle_cannot_write_outside_its_folder() {
     let ran = common::run(shop.ptdec("report -i bundle").env("TMPDIR", shop.path(""))).exits(1);
     assert_has(&ran.stderr, &["lies outside"]);
     assert!(!shop.path("escaped").exists());
+}
+
+#[test]
+fn a_bundle_of_a_newer_version_is_refused() {
+    let shop = Workshop::new();
+    shop.write("perf.data", include_bytes!("formats/1-finished.data"));
+    shop.write("version", "2\n");
+    let Some(_) = shop.tool("tar -cf bundle perf.data version") else { return };
+    assert_has(&shop.run("report -i bundle").exits(1).stderr, &["from a newer ptdec"]);
 }
 
 #[test]

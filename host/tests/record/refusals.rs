@@ -11,8 +11,8 @@ use ptdec::record::refusal::{Rights, explain};
 use ptdec::sys::linux::procfs;
 use ptdec_core::perf::{Attr, AttrFlags as Flags, ReadFormat};
 
-use crate::common;
-use crate::workshop::{Workshop, assert_has};
+use crate::common::{self, assert_has};
+use crate::workshop::Workshop;
 
 fn event(text: &str) -> Event {
     Catalog::system().parse(text).unwrap().remove(0)

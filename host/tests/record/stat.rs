@@ -3,12 +3,14 @@
 use std::process::Command;
 use std::time::Duration;
 
-use ptdec::analysis::access::counts::{Count, Counts, Value};
 use ptdec::output::Format;
 use ptdec::output::live::counts::{Printer, Style};
+use ptdec::record::{Count, Counts, Value};
 use ptdec_core::perf::Attr;
 
-use crate::workshop::{Running, Workshop, assert_has};
+use crate::common::assert_has;
+use crate::support::Running;
+use crate::workshop::Workshop;
 
 /// A second in which cycles had a counter for a quarter of the time.
 fn multiplexed(cycles: u64) -> Counts {

@@ -4,7 +4,8 @@ use ptdec::diagnostics::Usage;
 use ptdec::event::{Catalog, Event, Span};
 use ptdec_core::perf::AttrFlags as Flags;
 
-use crate::workshop::{Workshop, assert_has};
+use crate::common::assert_has;
+use crate::workshop::Workshop;
 
 const FILES: [(&str, &str); 30] = [
     ("cpu/type", "4"),
@@ -42,10 +43,10 @@ const FILES: [(&str, &str); 30] = [
 /// The catalog of a made-up Intel machine, whose files lie in `shop`.
 pub fn sample_catalog(shop: &Workshop) -> Catalog {
     for (path, text) in FILES {
-        shop.write(&format!("sys/bus/event_source/devices/{path}"), &format!("{text}\n"));
+        shop.write(format!("sys/bus/event_source/devices/{path}"), format!("{text}\n"));
     }
     for (name, id) in [("sched_switch", "300"), ("sched_wakeup", "301"), ("sched_waking", "302")] {
-        shop.write(&format!("tracing/events/sched/{name}/id"), id);
+        shop.write(format!("tracing/events/sched/{name}/id"), id);
     }
     Catalog { sysfs: shop.path("sys"), tracefs: Some(shop.path("tracing")), emulated: false }
 }

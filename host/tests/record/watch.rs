@@ -5,8 +5,9 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::common;
-use crate::workshop::{Workshop, assert_has, line};
+use crate::common::{self, assert_has};
+use crate::support::line;
+use crate::workshop::Workshop;
 
 /// A name, a kind, a function, the mark of a line, and a count.
 type Row<'a> = (&'a str, &'a str, &'a str, &'a str, u64);
@@ -35,7 +36,7 @@ fn counter_rows(times: u64) -> [Row<'static>; 3] {
 
 fn with_library() -> Option<Workshop> {
     let shop = Workshop::for_breakpoints()?;
-    shop.compile(Command::new("cc"), "library.c", "-O2 -g -fPIC -shared -o liblibrary.so");
+    shop.build(Command::new("cc"), "library.c", "-O2 -g -fPIC -shared -o liblibrary.so");
     shop.cc("linked.c", "-o linked -L. -llibrary");
     shop.cc("plugin.c", "-o plugin -pthread -ldl");
     Some(shop)
@@ -50,7 +51,7 @@ fn accesses_are_exact_and_on_their_lines_however_the_program_is_linked() {
         ("early", "write", "before_main", "early", 1),
     ];
     for flags in ["-O2 -fPIE -pie", "-O0 -fno-pie -no-pie"] {
-        shop.compile(Command::new("cc"), "known.c", &format!("-g -pthread -o known {flags}"));
+        shop.build(Command::new("cc"), "known.c", &format!("-g -pthread -o known {flags}"));
         let accesses = shop.watch("counter config.limit hidden early -- ./known");
         assert_rows(&accesses, &[counter_rows(1), others].concat());
     }
@@ -138,7 +139,7 @@ fn cpp_names_resolve_and_an_ambiguous_one_lists_its_meanings() {
     let (Some(shop), Some(compiler)) = (Workshop::for_breakpoints(), common::peer("g++")) else {
         return;
     };
-    shop.compile(compiler, "known.cpp", "-O2 -g -o cpp");
+    shop.build(compiler, "known.cpp", "-O2 -g -o cpp");
     let rows = [
         ("shop::Till::opened", "write", "main", "opened", 12),
         ("shop::till.coins[1]", "write", "shop::Till::pay", "pay", 5),
@@ -152,7 +153,7 @@ fn cpp_names_resolve_and_an_ambiguous_one_lists_its_meanings() {
 #[test]
 fn rust_paths_resolve() {
     let Some(shop) = Workshop::for_breakpoints() else { return };
-    shop.compile(Command::new("rustc"), "known.rs", "-O -g -o rust");
+    shop.build(Command::new("rustc"), "known.rs", "-O -g -o rust");
     let name = "known::stats::TOTALS.misses";
     let rows = [
         (name, "write", "known::stats::miss", "miss", 15),

@@ -127,6 +127,7 @@ fn what_is_not_a_list_of_hits_is_refused() {
         ("", "is empty"),
         ("hello\n", "line 1 is not understood"),
         ("{\"type\":\"row\"}\n", "line 1"),
+        ("# start=0x10 version=2 binary=x\n 1.00 0x0 nop ; samples=1\n", "newer ptdec"),
     ] {
         let ran = run_with_input(ptdec().args(["types", "--annotate"]), input.as_bytes()).exits(1);
         assert!(
@@ -135,4 +136,14 @@ fn what_is_not_a_list_of_hits_is_refused() {
             ran.stderr
         );
     }
+}
+
+#[test]
+fn code_of_another_processor_is_not_disassembled() {
+    const MACHINE: usize = 18;
+    let (shop, mut program) = (Workshop::new(), include_bytes!("../../demo/walk").to_vec());
+    program[MACHINE] = object::elf::EM_AARCH64 as u8;
+    shop.write("arm", program);
+    let ran = shop.ptdec("annotate --elf arm fib").exits(1);
+    assert!(ran.stderr.contains("does not hold x86 code"), "{}", ran.stderr);
 }

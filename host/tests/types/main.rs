@@ -10,7 +10,7 @@ mod kernel;
 mod layouts;
 mod memory;
 mod timer;
-#[path = "../image/workshop.rs"]
+#[path = "../common/workshop.rs"]
 mod workshop;
 
 use common::{Ran, ptdec, run};

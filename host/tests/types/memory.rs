@@ -252,3 +252,12 @@ fn namesakes_stay_apart_and_a_suggestion_keeps_what_was_declared() {
         "{text}"
     );
 }
+
+#[test]
+fn rows_have_the_fields_of_report() {
+    let Some(path) = shared("perf-data/mem-pebs.data") else { return };
+    let line = format!("mem report --sort pid,symbol -i {}", path.display());
+    let row = &Workshop::new().objects(&line, "row")[0];
+    assert_eq!(fields(row, "pid symbol offset"), "3216 null 0xffffffffa423a4fe");
+    assert!(row["pid"].is_number());
+}

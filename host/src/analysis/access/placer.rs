@@ -153,7 +153,7 @@ impl Surroundings {
             return Self { before: None, repeating: None, bias: 0, has_code: false };
         };
         let binary = image.binary();
-        let bits = binary.map_or(Some(64), |binary| binary.elf().x86_bits());
+        let bits = image.x86_bits();
         let here = bits.and_then(|bits| decode(location.code(), address, bits));
         let repeats = |here: &Instruction| {
             here.is_string_instruction() && (here.has_rep_prefix() || here.has_repne_prefix())

@@ -4,7 +4,8 @@ use ptdec_core::{Block, Error, Event};
 use rustc_hash::FxHashMap;
 
 use crate::analysis::stacks::{Entry, Frame, FunctionId, Functions, Leaving, Observer, Stack};
-use crate::trace::raw::{Code, View};
+use crate::machine::Code;
+use crate::trace::View;
 
 /// What a thread's stack did.
 #[derive(Clone, Copy, Debug)]
@@ -79,14 +80,14 @@ impl<V: CallView> View for Calls<V> {
     fn block(&mut self, block: &Block, _: u64, code: &impl Code) {
         self.thread = code.thread();
         let stack = self.stacks.entry(self.thread).or_default();
-        stack.block(block, &mut self.functions.of(code.places()), &mut self.steps);
+        stack.block(block, &mut self.functions.of(code), &mut self.steps);
         self.pass_on();
     }
 
     fn event(&mut self, event: &Event, code: &impl Code) {
         self.thread = code.thread();
         let stack = self.stacks.entry(self.thread).or_default();
-        stack.event(event, &mut self.functions.of(code.places()), &mut self.steps);
+        stack.event(event, &mut self.functions.of(code), &mut self.steps);
         self.pass_on();
     }
 

@@ -3,7 +3,8 @@
 use ptdec_core::Branch;
 use rustc_hash::FxHashMap;
 
-use crate::trace::raw::{Code, View};
+use crate::machine::Code;
+use crate::trace::View;
 
 /// Counts by source and target.
 #[derive(Debug, Default)]

@@ -3,7 +3,8 @@
 use ptdec_core::{Block, Branch};
 use rustc_hash::FxHashMap;
 
-use crate::trace::raw::{Code, View};
+use crate::machine::Code;
+use crate::trace::View;
 
 /// Code without a symbol is summed up by page.
 const PAGE: u64 = 4096;
@@ -46,23 +47,30 @@ impl Summary {
 pub struct Summarizer {
     taken_branches: u64,
     functions: Vec<(Function, u64)>,
+    /// Into `functions`, by the start and by where the name is kept.
+    starts: FxHashMap<(u64, usize), usize>,
     /// Into `functions`, by the code's version and an address.
-    starts: FxHashMap<(u64, u64, bool), usize>,
     places: FxHashMap<(u64, u64), usize>,
 }
 
 impl Summarizer {
     fn place(&mut self, address: u64, code: &impl Code) -> usize {
-        let version = code.version();
-        *self.places.entry((version, address)).or_insert_with(|| {
+        let mut find = || {
             let symbol = code.symbol(address);
             let start = address - symbol.map_or(address % PAGE, |(_, offset)| offset);
-            *self.starts.entry((version, start, symbol.is_some())).or_insert_with(|| {
-                let symbol = symbol.map(|(name, _)| name.to_owned());
-                self.functions.push((Function { address: start, symbol }, 0));
-                self.functions.len() - 1
-            })
-        })
+            let name = symbol.map(|(name, _)| name);
+            *self.starts.entry((start, name.map_or(0, |name| name.as_ptr().addr()))).or_insert_with(
+                || {
+                    self.functions
+                        .push((Function { address: start, symbol: name.map(str::to_owned) }, 0));
+                    self.functions.len() - 1
+                },
+            )
+        };
+        match code.version() {
+            Some(version) => *self.places.entry((version, address)).or_insert_with(find),
+            None => find(),
+        }
     }
 }
 

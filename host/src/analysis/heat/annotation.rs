@@ -8,11 +8,12 @@ use std::sync::Arc;
 use iced_x86::Instruction;
 use rustc_hash::FxHashMap;
 
-use super::skid::{bits, function_at};
+use super::skid::function_at;
 use super::{Counts, Hit, Hits, Resolver, Source};
 use crate::image::{BuildId, Disassembler, Image, Problem, Search, instructions};
 use crate::sys::MappedFile;
 use crate::types::{Attribution, MemberName, Reason, is_named};
+use crate::words::percent;
 
 /// What a percentage is a share of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -116,7 +117,7 @@ impl<'h> Annotation<'h> {
         let mut functions = BTreeMap::new();
         let mut missing = BTreeMap::<u64, (&Image, u64)>::new();
         for (hit, image) in hits.hits.iter().filter_map(|hit| Some((hit, hit.image.as_ref()?))) {
-            if image.code(hit.offset).is_empty() || bits(image).is_none() {
+            if image.code(hit.offset).is_empty() || image.x86_bits().is_none() {
                 let (_, count) = missing.entry(image.serial()).or_insert((image, 0));
                 *count = count.saturating_add(hit.counts.samples);
                 continue;
@@ -205,7 +206,7 @@ impl<'h> Annotation<'h> {
                 .map(|it| self.source(it.file, it.line)),
             member: MemberName::joined(self.resolver.names(image, &attribution)),
             reason: if let Attribution::Other(reason) = attribution { Some(reason) } else { None },
-            percent: 100.0 * part as f64 / whole.max(1) as f64,
+            percent: percent(part, whole),
             counts,
             corrected: sum(|hit| hit.is_corrected).samples,
             unplaced: sum(|hit| hit.unplaced.is_some()),
@@ -261,7 +262,8 @@ impl Iterator for Annotation<'_> {
             .iter()
             .for_each(|&hit| by_distance.entry(hit.offset - offsets.start).or_default().push(hit));
         let mut annotated = Vec::new();
-        for instruction in instructions(image.code(offsets.start), start, bits(image).unwrap_or(64))
+        for instruction in
+            instructions(image.code(offsets.start), start, image.x86_bits().unwrap_or(64))
         {
             let distance = instruction.ip().wrapping_sub(start);
             if instruction.ip() < start || distance >= offsets.end.wrapping_sub(offsets.start) {

@@ -41,7 +41,7 @@ impl std::iter::Sum for Counts {
 
 impl Counts {
     /// The mean latency of a load, if any was measured.
-    pub fn mean_latency(&self) -> Option<u64> {
+    pub(crate) fn mean_latency(&self) -> Option<u64> {
         self.latency.checked_div(self.loads).filter(|_| self.latency > 0)
     }
 }

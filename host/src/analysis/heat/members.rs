@@ -100,7 +100,7 @@ pub struct Coverage {
 
 impl Coverage {
     /// The samples that may have touched a struct, and got no member.
-    pub fn unattributed(&self) -> u64 {
+    pub(crate) fn unattributed(&self) -> u64 {
         let failures = self.reasons.iter().filter(|(reason, _)| reason.is_failure());
         failures.fold(0, |sum, (_, &count)| sum.saturating_add(count))
     }

@@ -15,14 +15,18 @@ mod skid;
 mod suggest;
 mod tally;
 
-pub use annotation::{
-    AnnotatedFunction, AnnotatedInstruction, Annotation, PercentType, SourceText, referent,
-};
-pub use contention::{ContendedLine, Contention, ContentionReport, LineUse, Traffic};
+pub(crate) use annotation::{AnnotatedFunction, AnnotatedInstruction, SourceText, referent};
+pub use annotation::{Annotation, PercentType};
+pub use contention::Contention;
+pub(crate) use contention::{ContendedLine, ContentionReport, LineUse, Traffic};
 pub use counts::Counts;
-pub use level::Level;
-pub use members::{CACHE_LINE, Coverage, Heat, RecordHeat, Selection};
-pub use memory::{MemoryKey, MemoryProfile, MemoryReport, MemoryRow};
-pub use resolver::{Resolver, attributor};
-pub use suggest::{Placed, Score, Suggestion, suggest};
-pub use tally::{Hit, Hits, Source, Tally};
+pub(crate) use members::{CACHE_LINE, RecordHeat};
+pub use members::{Coverage, Heat, Selection};
+pub(crate) use memory::MemoryReport;
+pub use memory::{MemoryKey, MemoryProfile};
+pub(crate) use resolver::Resolver;
+pub use resolver::attributor;
+pub use suggest::suggest;
+pub(crate) use suggest::{Score, Suggestion};
+pub(crate) use tally::Hit;
+pub use tally::{Hits, Source, Tally};

@@ -39,7 +39,7 @@ pub struct Resolver {
 type SampleKey = (u64, u64, Timing, Option<(u64, u64)>);
 
 pub(super) fn instruction(image: &Image, offset: u64) -> Option<Instruction> {
-    decode(image.code(offset), offset, skid::bits(image)?)
+    decode(image.code(offset), offset, image.x86_bits()?)
 }
 
 impl Resolver {

@@ -64,14 +64,9 @@ pub fn function_at(image: &Image, offset: u64) -> Option<Range<u64>> {
     })
 }
 
-/// 32 or 64, if the image holds x86 code. Code without an ELF file is taken to be 64-bit.
-pub fn bits(image: &Image) -> Option<u32> {
-    image.binary().map_or(Some(64), |binary| binary.elf().x86_bits())
-}
-
 impl Listing {
     pub fn new(image: &Image, offsets: &Range<u64>) -> Self {
-        let Some(bits) = bits(image) else { return Self::default() };
+        let Some(bits) = image.x86_bits() else { return Self::default() };
         let all = instructions(image.code(offsets.start), offsets.start, bits);
         let instructions: Vec<_> =
             all.take_while(|instruction| offsets.contains(&instruction.ip())).collect();

@@ -56,7 +56,7 @@ impl Source {
     }
 
     /// Whether its counts are of every access, and not of samples.
-    pub fn is_exact(self) -> bool {
+    pub(crate) fn is_exact(self) -> bool {
         matches!(self, Self::Trace | Self::Breakpoint)
     }
 
@@ -107,7 +107,7 @@ pub struct Hits {
 
 impl Hits {
     /// From how many times each instruction of a trace ran, by image and offset, on any thread.
-    pub fn of_trace(runs: impl Iterator<Item = (Arc<Image>, u64, u64)>) -> Self {
+    pub(crate) fn of_trace(runs: impl Iterator<Item = (Arc<Image>, u64, u64)>) -> Self {
         let hit = |(image, offset, times): (Arc<Image>, u64, u64)| {
             let plain = Counts { samples: times, period: times, ..Counts::default() };
             let (counts, image) =

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use anyhow::Result;
-use ptdec_core::perf::{Body, Misc, SampleFormat};
+use anyhow::{Context, Result};
+use ptdec_core::perf::{Attr, Body, Misc, SampleFormat};
 use rustc_hash::FxHashMap;
 
 use super::contention::Contention;
 use super::digest::{Digest, Digester};
-use super::events::{Kernel, Layout, Message, SLEEPING_AT_START};
+use super::events::{Kernel, Layout, Message};
 use super::futex::Futexes;
 use super::ledger::{KernelMoment, Ledger, Moment, Open};
 use super::lockdep::Lockdep;
@@ -17,6 +17,7 @@ use super::losses::Blackouts;
 use super::{Blocked, Locks, Party, Thread, blame, naming};
 use crate::diagnostics::Diagnostics;
 use crate::machine::{self, Machine, Scope};
+use crate::perfdata::SLEEPING_AT_START;
 use crate::sample::{DigestSink, Event, Recording, Sample, Sideband, Sink};
 
 /// Gathers waits from a replay.
@@ -59,13 +60,26 @@ impl Collector {
         Some(Self { digester, ledger, lockdep, ..Self::default() })
     }
 
+    /// The same for `recording`, with an error that says what it lacks.
+    pub fn of(recording: &Recording) -> Result<Self> {
+        Self::new(recording.events()).with_context(|| {
+            let lacks_format =
+                |event: &Event| event.attr.kind == Attr::TRACEPOINT && event.tracepoint.is_none();
+            let lack = match recording.events().iter().any(lacks_format) {
+                true => "has lost the formats of its tracepoints, so no lock event can be read",
+                false => "has no lock or futex events",
+            };
+            format!("{} {lack}\n  record them with `ptdec lock record`", recording.header().name)
+        })
+    }
+
     /// Makes it fill [`Locks::steps`] too.
     pub fn keep_steps(&mut self) {
         self.ledger.steps = Some(Vec::new());
     }
 
     /// Whether it uses the samples of `event`.
-    pub fn takes(&self, event: &Event) -> bool {
+    pub(crate) fn takes(&self, event: &Event) -> bool {
         self.digester.takes(event)
     }
 

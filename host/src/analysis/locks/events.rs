@@ -2,10 +2,6 @@
 
 use crate::perfdata::read::{Event, Field};
 
-/// The time of a made-up `sys_enter_futex` sample, which stands for a thread that was already
-/// asleep when the recording began.
-pub const SLEEPING_AT_START: u64 = 1;
-
 /// The flags of `lock:lock_acquire`.
 const TRY: u64 = 1;
 const READ: u64 = 2;

@@ -48,7 +48,7 @@ pub enum Kind {
 
 impl Kind {
     /// Whether waiting for it means having nothing to do, and so is not contention.
-    pub fn is_idle(self) -> bool {
+    pub(crate) fn is_idle(self) -> bool {
         use Kind::*;
         matches!(self, Condition | Join | Park | Pool | Semaphore | Barrier | Once | Other)
     }

@@ -6,6 +6,7 @@ use super::naming::Label;
 use super::stacks::Stacks;
 use super::{Action, Kind, Losses, Party, Release, Source, Step, Wait};
 use crate::machine::Scope;
+use crate::perfdata::SLEEPING_AT_START;
 use crate::sample::Sample;
 
 /// A sample, with what the collector knows of it.
@@ -93,7 +94,7 @@ impl Ledger {
     /// The thread runs again. Its wait is not yet in the totals.
     #[inline]
     pub fn resume(&mut self, open: Open, time: u64) {
-        let is_timed = open.start != super::SLEEPING_AT_START;
+        let is_timed = open.start != SLEEPING_AT_START;
         let duration = time.checked_sub(open.start).filter(|_| is_timed);
         self.step(open.party, time, Action::Resume(duration));
         self.waiting[open.party.lock as usize] -= 1;
@@ -102,7 +103,7 @@ impl Ledger {
     #[inline]
     pub fn count(&mut self, Open { party, start }: Open, end: u64) {
         match end.checked_sub(start) {
-            _ if start == super::SLEEPING_AT_START => self.losses.begun_before += 1,
+            _ if start == SLEEPING_AT_START => self.losses.begun_before += 1,
             Some(duration) => self.waits.push(Wait { party, start, duration, releases: 0..0 }),
             None => self.losses.unmatched_ends += 1,
         }
@@ -117,7 +118,7 @@ impl Ledger {
     /// The thread has gone on to other things, so the end of its wait is missing.
     pub fn abandon(&mut self, open: Open) {
         self.waiting[open.party.lock as usize] -= 1;
-        self.losses.unmatched_begins += u64::from(open.start != super::SLEEPING_AT_START);
+        self.losses.unmatched_begins += u64::from(open.start != SLEEPING_AT_START);
     }
 
     /// An end without a beginning. `is_first`: the thread has had no such event before.

@@ -25,10 +25,11 @@ use std::fmt;
 use std::ops::Range;
 
 pub use self::collector::Collector;
-pub use self::events::SLEEPING_AT_START;
 pub use self::kind::Kind;
 pub use self::losses::Losses;
-pub use self::table::{Figure, Key, Row, Share, View};
+pub use self::table::{Figure, Key, View};
+pub(crate) use self::table::{Row, Share};
+use crate::words::file_name;
 
 /// All that a recording says of locks. Times are nanoseconds on the recording's clock.
 #[derive(Debug, Default)]
@@ -56,7 +57,7 @@ pub struct Locks {
 
 impl Locks {
     /// The release that ended `wait`, if it was recorded.
-    pub fn holder(&self, wait: &Wait) -> Option<&Release> {
+    pub(crate) fn holder(&self, wait: &Wait) -> Option<&Release> {
         self.releases[wait.releases.start as usize..wait.releases.end as usize].last()
     }
 }
@@ -107,7 +108,7 @@ impl fmt::Display for Site {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.symbol.as_ref().or(self.dso.as_ref()), &self.line, self.ip) {
             (Some(name), Some((path, line)), _) => {
-                write!(out, "{name} ({}:{line})", path.rsplit('/').next().unwrap_or(path))
+                write!(out, "{name} ({}:{line})", file_name(path))
             }
             (Some(name), ..) => write!(out, "{name}+{:#x}", self.offset),
             (None, _, Some(ip)) => write!(out, "{ip:#x}"),

@@ -47,6 +47,8 @@ pub(super) enum Draft {
     Ready(Cell),
     Comm(Comm),
     Task(i32, Comm),
+    /// Named as its leader last was; by this name if the leader has been forgotten.
+    Process(i32, Comm),
 }
 
 /// Gives equal values one number.
@@ -85,6 +87,28 @@ impl<T: Hash + Eq> Numbering<T> {
 pub(super) struct Site {
     pub cells: [u32; 4],
     pub is_hidden: bool,
+}
+
+/// Tells apart the places that a report tells apart, in whichever process they are mapped.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Spot {
+    dso: Option<u32>,
+    symbol: Option<u32>,
+    offset: u64,
+    mode: CpuMode,
+}
+
+impl Spot {
+    /// With `by_symbol`, all of a function is one spot.
+    pub fn new(location: &Location<'_>, mode: CpuMode, by_symbol: bool) -> Self {
+        let symbol = by_symbol.then(|| location.symbol()).flatten();
+        Self {
+            dso: location.dso.map(|dso| dso.index),
+            symbol: symbol.map(|symbol| symbol.index),
+            offset: symbol.map_or(location.offset, |symbol| symbol.start),
+            mode,
+        }
+    }
 }
 
 impl Place {

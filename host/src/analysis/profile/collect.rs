@@ -3,7 +3,7 @@
 use anyhow::Result;
 use ptdec_core::perf::{BranchEntry, CpuMode};
 
-use super::cells::{Cell, Draft, Numbering, Place, Site};
+use super::cells::{Cell, Draft, Numbering, Place, Site, Spot};
 use super::keys::Aspect;
 use super::{Key, Options, Weight};
 use crate::machine::{Comm, Location};
@@ -42,6 +42,25 @@ pub(super) struct Dictionary {
     pub rows: Numbering<Box<[u32]>>,
 }
 
+/// The sites of the frames that have several.
+#[derive(Default)]
+struct Inlined {
+    numbers: Numbering<Box<[u32]>>,
+    sites: Vec<Vec<u32>>,
+}
+
+impl Inlined {
+    /// One number for all of a frame's `sites`.
+    fn number(&mut self, sites: Vec<u32>) -> u32 {
+        if let [site] = sites[..] {
+            return site;
+        }
+        let number = self.numbers.number_of(&sites[..]);
+        self.sites.extend((number as usize == self.sites.len()).then_some(sites));
+        number | INLINED
+    }
+}
+
 /// Builds a [`Profile`](super::Profile) from samples.
 pub struct Profiler<'a> {
     pub(super) options: Options,
@@ -57,12 +76,16 @@ pub struct Profiler<'a> {
     cpu_mask: u64,
     is_plain: bool,
     uses_chains: bool,
+    /// Whether a row's cells follow from its symbol, and whether a frame's do.
+    rows_by_symbol: bool,
+    frames_by_symbol: bool,
+    /// Each has a second memo behind it, which many addresses and processes share.
     rows: AddressMemo,
-    branch_rows: Memo<([u64; 3], u64, BranchEntry), u32>,
     frames: AddressMemo,
-    /// The sites of the frames that have several.
-    inlined: Numbering<Box<[u32]>>,
-    inlined_sites: Vec<Vec<u32>>,
+    spot_rows: Memo<([u64; 2], Spot), u32>,
+    spot_frames: Memo<Spot, u32>,
+    branch_rows: Memo<([u64; 3], u64, BranchEntry), u32>,
+    inlined: Inlined,
     trace_text: TraceText,
     chain: Vec<Frame>,
     stack: Vec<u32>,
@@ -74,7 +97,12 @@ impl<'a> Profiler<'a> {
         let has = |key| options.keys.contains(&key);
         let needs_tid =
             has(Key::Pid) || has(Key::Tid) || has(Key::Tgid) || options.filter.chooses_threads();
+        let has_lines = has(Key::Srcline) || has(Key::Srcfile);
         Self {
+            rows_by_symbol: has(Key::Symbol) && !has_lines,
+            frames_by_symbol: !has_lines && !options.inline,
+            spot_rows: Memo::default(),
+            spot_frames: Memo::default(),
             tid_mask: if needs_tid { !0 } else { 0 },
             cpu_mask: if has(Key::Cpu) { !0 } else { 0 },
             is_plain: attributors.is_empty() && !has(Key::Trace) && !options.by_branch,
@@ -88,22 +116,38 @@ impl<'a> Profiler<'a> {
             rows: AddressMemo::default(),
             branch_rows: Memo::default(),
             frames: AddressMemo::default(),
-            inlined: Numbering::default(),
-            inlined_sites: Vec::new(),
+            inlined: Inlined::default(),
             trace_text: TraceText::default(),
             chain: Vec::new(),
             stack: Vec::new(),
         }
     }
 
-    /// All but the address that a row depends on, unless it has an [`Attribution`] or `trace`.
+    /// All but the code that a row depends on, unless it has an [`Attribution`] or `trace`.
     #[inline(always)]
-    fn origin(&self, sample: &Sample<'_>) -> Option<[u64; 3]> {
+    fn origin(&self, sample: &Sample<'_>) -> [u64; 2] {
         let (Comm(comm), tid) = (sample.scope.thread.comm, sample.scope.thread.tid as u32);
         let thread = u64::from(comm) | (u64::from(tid) << 32 & self.tid_mask);
         let event =
             sample.event.index as u64 | (u64::from(sample.fields.cpu) << 32 & self.cpu_mask);
-        Some([sample.scope.version()?, thread, event])
+        [thread, event]
+    }
+
+    #[inline(always)]
+    fn plain_row(&mut self, sample: &Sample<'_>) -> u32 {
+        let (origin @ [thread, event], mode) = (self.origin(sample), sample.mode());
+        // A thread's number can be used again, by a process with other maps.
+        let is_shared = self.tid_mask == 0;
+        let version =
+            if is_shared { sample.scope.version_for(mode) } else { sample.scope.version() };
+        let context =
+            version.map(|version| self.rows.context([version, thread, event]) | mode as u32);
+        self.rows.get(context, sample.fields.ip, || {
+            let spot = is_shared
+                .then(|| (origin, Spot::new(&sample.location(), mode, self.rows_by_symbol)));
+            let make = || self.dictionary.row(&self.options, sample, None, &Attribution::default());
+            self.spot_rows.get(spot, make)
+        })
     }
 
     #[inline(never)]
@@ -136,8 +180,10 @@ impl<'a> Profiler<'a> {
         let own = is_branch.then(|| flags.entry(sample.fields.ip, sample.fields.address));
         let uses_ip =
             self.options.keys.iter().any(|key| key.aspect().is_some() && !key.needs_branches());
+        let ([thread, event], ip) =
+            (self.origin(sample), if uses_ip { sample.fields.ip } else { 0 });
+        let origin = sample.scope.version().map(|version| [version, thread, event]);
         for branch in sample.fields.branches.iter().chain(own) {
-            let (origin, ip) = (self.origin(sample), if uses_ip { sample.fields.ip } else { 0 });
             let make = || {
                 self.dictionary.row(&self.options, sample, Some(branch), &Attribution::default())
             };
@@ -168,23 +214,27 @@ impl<'a> Profiler<'a> {
         }
         self.stack.clear();
         self.stack.push(row);
-        let context = sample.scope.version().map(|version| self.frames.context([version, 0, 0]));
-        for &Frame { address, mode } in &self.chain {
-            let site =
-                self.frames.get(context.map(|context| context | mode as u32), address, || {
-                    let location = sample.scope.locate(mode, address);
-                    let sites = self.dictionary.frame_sites(&self.options, &location, mode);
-                    if let [site] = sites[..] {
-                        return site;
-                    }
-                    let number = self.inlined.number_of(&sites[..]);
-                    self.inlined_sites
-                        .extend((number as usize == self.inlined_sites.len()).then_some(sites));
-                    number | INLINED
+        for frames in self.chain.chunk_by(|inner, outer| inner.mode == outer.mode) {
+            let (scope, mode) = (&sample.scope, frames[0].mode);
+            let context = scope
+                .version_for(mode)
+                .map(|version| self.frames.context([version, 0, 0]) | mode as u32);
+            for &Frame { address, .. } in frames {
+                let site = self.frames.get(context, address, || {
+                    let location = scope.locate(mode, address);
+                    let spot = Spot::new(&location, mode, self.frames_by_symbol);
+                    self.spot_frames.get(Some(spot), || {
+                        self.inlined.number(self.dictionary.frame_sites(
+                            &self.options,
+                            &location,
+                            mode,
+                        ))
+                    })
                 });
-            match site & INLINED {
-                0 => self.stack.push(site),
-                _ => self.stack.extend(&self.inlined_sites[(site - INLINED) as usize]),
+                match site & INLINED {
+                    0 => self.stack.push(site),
+                    _ => self.stack.extend(&self.inlined.sites[(site - INLINED) as usize]),
+                }
             }
         }
         self.stacks.number_of(&self.stack[..])
@@ -196,15 +246,17 @@ impl Sink for Profiler<'_> {
         self.options.filter.time.is_some()
     }
 
+    /// An attributor can give a name to whatever asks for it first.
+    fn lets_samples_pass(&self) -> bool {
+        self.attributors.is_empty() && !self.needs_order()
+    }
+
     fn sample(&mut self, sample: &Sample<'_>) -> Result<()> {
         if !self.options.filter.allows_moment(sample.time(), sample.cpu()) {
             return Ok(());
         }
         if self.is_plain {
-            let context =
-                self.origin(sample).map(|origin| self.rows.context(origin) | sample.mode() as u32);
-            let make = || self.dictionary.row(&self.options, sample, None, &Attribution::default());
-            let row = self.rows.get(context, sample.fields.ip, make);
+            let row = self.plain_row(sample);
             self.count(sample, row, sample.fields.ip);
         } else {
             self.count_attributed(sample);
@@ -303,7 +355,7 @@ fn other_cell(
         }
         Key::Tid => return Draft::Task(thread.tid, thread.comm),
         Key::Pid | Key::Tgid => {
-            return Draft::Task(
+            return Draft::Process(
                 thread.pid,
                 sample.scope.machine.thread(thread.pid).unwrap_or(thread).comm,
             );
@@ -317,4 +369,17 @@ fn other_cell(
         _ => attribution.cell(key),
     };
     Draft::Ready(cell.unwrap_or(Cell::Unknown))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn attributors_see_samples_in_time_order() {
+        let lets_pass =
+            |attributors| Profiler::new(Options::default(), attributors).lets_samples_pass();
+        assert!(lets_pass(Vec::new()));
+        assert!(!lets_pass(vec![Box::new(|_, _| {})]));
+    }
 }

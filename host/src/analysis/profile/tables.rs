@@ -82,6 +82,10 @@ fn name_cells(drafts: Numbering<Draft>, machine: &Machine) -> (Vec<Cell>, Vec<u3
         Draft::Ready(cell) => cell,
         Draft::Comm(comm) => Cell::Text(machine.comm(comm).to_owned()),
         Draft::Task(id, comm) => Cell::Task(id, machine.comm(comm).to_owned()),
+        Draft::Process(id, comm) => {
+            let comm = machine.thread(id).map_or(comm, |leader| leader.comm);
+            Cell::Task(id, machine.comm(comm).to_owned())
+        }
     };
     let mut named: Vec<_> = drafts.into_values().into_iter().map(name).zip(0..).collect();
     named.sort_unstable();

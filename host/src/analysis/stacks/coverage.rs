@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Hit, Hits};
 use crate::image::{Binary, Image, SourceLine, Symbol, SymbolKind, instructions};
+use crate::words::file_name;
 
 /// The coverage of one source file.
 #[derive(Clone, Debug, Default)]
@@ -41,7 +42,7 @@ impl Coverage {
             if names.is_empty() {
                 return !image.is_kernel() && !system.iter().any(|start| path.starts_with(start));
             }
-            names.iter().any(|name| name == path || path.rsplit('/').next() == Some(name))
+            names.iter().any(|name| name == path || name == file_name(path))
         };
         let mut images: Vec<_> = hits.images().filter(|image| is_chosen(image)).collect();
         images.sort_by_key(|image| image.path());

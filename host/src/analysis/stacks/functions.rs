@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::code::{Code, Place};
 use super::landing_pads::landing_pad;
 use crate::image::{Binary, Entry, Image, SourceLine, SymbolKind};
+use crate::machine::{Code, Place};
 use crate::sample::Memo;
+use crate::words::file_name;
 
 /// A function's place in [`Functions`].
 pub type FunctionId = u32;
@@ -45,10 +46,6 @@ impl Function {
     pub fn line(&self) -> Option<SourceLine<'_>> {
         self.image.as_ref().filter(|_| self.has_symbol)?.line(self.offset)
     }
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// What a function does to the stack, beyond calling and returning.
@@ -163,7 +160,7 @@ impl Functions {
     }
 
     /// A stand-in with this `name`, for a frame that is no function: a thread's, for one.
-    pub fn label(&mut self, name: &str) -> FunctionId {
+    pub(crate) fn label(&mut self, name: &str) -> FunctionId {
         let Table { all, labels, .. } = &mut self.table;
         labels.get(name).copied().unwrap_or_else(|| {
             let (name, module) = (name.to_owned(), Arc::from(""));
@@ -175,7 +172,7 @@ impl Functions {
 
     /// The function that a sample at `place` counts for. As in perf, all of a binary's code that
     /// has no symbol counts as one.
-    pub fn sampled(&mut self, place: &Place<'_>) -> FunctionId {
+    pub(crate) fn sampled(&mut self, place: &Place<'_>) -> FunctionId {
         self.table.named(place)
     }
 }
@@ -272,10 +269,5 @@ impl Lookup<'_> {
             let (binary, linked) = self.code.place(address).binary?;
             Some(landing_pad(binary, linked)?.wrapping_add(address.wrapping_sub(linked)))
         })
-    }
-
-    /// The function of this number.
-    pub fn function(&self, id: FunctionId) -> &Function {
-        &self.functions[id]
     }
 }

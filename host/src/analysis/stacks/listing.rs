@@ -73,9 +73,8 @@ fn heading(text: String) -> ListingLine {
 /// The offset and text of each instruction; for other processors than x86, those that have hits.
 fn code(image: &Image, function: &Function, hits: &Hits) -> Vec<(u64, String)> {
     let start = function.offset;
-    let bits = image.binary().map_or(Some(64), |binary| binary.elf().x86_bits());
     let bytes = image.code(start);
-    let Some(bits) = bits.filter(|_| !bytes.is_empty()) else {
+    let Some(bits) = image.x86_bits().filter(|_| !bytes.is_empty()) else {
         let offsets = hits.of(image).map(|hit| hit.0).filter(|&at| function.holds(image, at));
         let mut bare: Vec<_> = offsets.map(|offset| (offset, String::new())).collect();
         bare.sort_unstable();

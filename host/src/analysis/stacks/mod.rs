@@ -5,7 +5,6 @@
 //! Three sinks build on that: a [`Collector`] sums stacks up in a [`CallProfile`], a [`Timeline`]
 //! places each call in time, and a [`Survey`] adds all else that a recording holds.
 
-mod code;
 mod collector;
 mod coverage;
 mod functions;
@@ -20,14 +19,21 @@ mod threads;
 mod timeline;
 mod tree;
 
-pub use self::code::{Code, Place};
 pub use self::collector::Collector;
-pub use self::coverage::{Coverage, FileCoverage};
-pub use self::functions::{Function, FunctionId, Functions, Lookup};
-pub use self::hits::{Hit, Hits};
-pub use self::listing::{Listing, ListingLine, Sources};
-pub use self::profile::{CallProfile, FunctionTotals, Neighbours, View};
-pub use self::stack::{Doubts, Entry, Frame, Leaving, Observer, Stack};
+pub use self::coverage::Coverage;
+pub(crate) use self::coverage::FileCoverage;
+pub use self::functions::Functions;
+pub(crate) use self::functions::{Function, FunctionId};
+pub(crate) use self::hits::Hit;
+pub use self::hits::Hits;
+pub use self::listing::Sources;
+pub(crate) use self::listing::{Listing, ListingLine};
+pub(crate) use self::profile::FunctionTotals;
+pub use self::profile::{CallProfile, View};
+pub(crate) use self::stack::{Doubts, Frame, Leaving, Observer};
+pub use self::stack::{Entry, Stack};
 pub use self::survey::Survey;
-pub use self::timeline::{Canvas, Lane, Mark, Name, Timeline, Track};
-pub use self::tree::{CallTree, Node};
+pub use self::timeline::Timeline;
+pub(crate) use self::timeline::{Canvas, Lane, Mark, Name, Track};
+pub(crate) use self::tree::CallTree;
+pub use self::tree::Node;

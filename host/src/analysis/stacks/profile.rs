@@ -93,7 +93,7 @@ impl View {
     }
 
     /// What [`FunctionTotals::count`] counts.
-    pub fn count_name(&self) -> &'static str {
+    pub(crate) fn count_name(&self) -> &'static str {
         if self.is_trace { "calls" } else { "samples" }
     }
 
@@ -106,7 +106,7 @@ impl View {
     }
 
     /// The callers and callees of `function`.
-    pub fn neighbours(&self, function: FunctionId) -> Neighbours {
+    pub(crate) fn neighbours(&self, function: FunctionId) -> Neighbours {
         let nodes = &self.tree.nodes;
         let calls = || {
             let called = nodes.iter().enumerate().filter(|(_, node)| node.depth > 1);

@@ -70,7 +70,7 @@ impl Survey {
     }
 
     /// The structs that `function` touches, or that any does. It reads the types, which takes time.
-    pub fn structs(&self, function: Option<&Function>) -> Heat {
+    pub(crate) fn structs(&self, function: Option<&Function>) -> Heat {
         let is_wanted = |image: &Image, offset| function.is_none_or(|it| it.holds(image, offset));
         let hits = match self.profile.views.first().filter(|view| view.is_trace) {
             Some(view) => {

@@ -89,6 +89,7 @@ fn parse(arguments: &[OsString]) -> Cli {
 }
 
 fn main() -> ExitCode {
+    ptdec::sys::keep_freed_memory();
     let cli = parse(&exporting::arguments());
     let context = Context { format: cli.format, diagnostics: Diagnostics::default() };
     let outcome = match cli.command {

@@ -14,7 +14,7 @@ pub struct SourceLine<'a> {
 impl SourceLine<'_> {
     /// The last part of the path, which is all that perf prints.
     pub fn file_name(&self) -> &str {
-        self.file.rsplit('/').next().unwrap_or(self.file)
+        crate::words::file_name(self.file)
     }
 }
 

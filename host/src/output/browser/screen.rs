@@ -1,7 +1,7 @@
 //! A table with a cursor. Every screen of the browser is one.
 
 use crate::analysis::stacks::FunctionId;
-use crate::output::escape;
+use crate::escape;
 
 /// A text, and for a number also the value that it sorts by.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,11 +5,10 @@ use crate::analysis::locks::{self, Share};
 use crate::analysis::profile::{self, Profile};
 use crate::analysis::stacks::{FunctionId, FunctionTotals, Listing, Sources, Survey, View};
 use crate::output::Format;
-use crate::output::export::words::{grouped, percent};
 use crate::output::layout::{self, RecordStyle};
-use crate::output::locks::duration;
 use crate::output::recording::cell_text;
 use crate::sample::Event;
+use crate::words::{duration, grouped, percent};
 
 /// What the browser shows.
 pub struct Content<'a> {

@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::words::{grouped, percent};
 use crate::analysis::stacks::{FunctionTotals, Functions, View};
-use crate::output::locks::duration;
-use crate::output::{Format, escape};
+use crate::escape;
+use crate::output::Format;
+use crate::output::objects::Objects;
+use crate::words::{duration, grouped, hex, percent};
 
 /// Writes the functions that have at least `least` percent of the instructions, with callees.
 pub fn calls(
@@ -22,40 +23,23 @@ pub fn calls(
     if format == Format::Text {
         return text(view, functions, &rows, out);
     }
-    for (place, row) in rows.iter().enumerate() {
+    let mut objects = Objects::new(out, format, "function");
+    for row in &rows {
         let function = &functions[row.function];
         let time = |time: u64| view.is_timed.then_some(time);
-        let object = json!({
+        objects.write(&json!({
             "type": "function",
             "symbol": function.has_symbol.then_some(&function.name),
             "dso": function.module_name(),
-            "offset": format!("{:#x}", function.offset),
+            "offset": hex(function.offset),
             "calls": row.count,
             "self_instructions": row.own,
             "total_instructions": row.total,
             "self_ns": time(row.own_time),
             "total_ns": time(row.total_time),
-        });
-        if format == Format::Json {
-            writeln!(out, "{object}")?;
-        } else {
-            csv(&object, place == 0, out)?;
-        }
+        }))?;
     }
     Ok(())
-}
-
-fn csv(object: &Value, is_first: bool, out: &mut dyn Write) -> io::Result<()> {
-    let fields = || object.as_object().into_iter().flatten().skip(1);
-    if is_first {
-        writeln!(out, "{}", fields().map(|field| field.0.as_str()).collect::<Vec<_>>().join(","))?;
-    }
-    let values = fields().map(|(_, value)| match value {
-        Value::Null => String::new(),
-        Value::String(text) => escape::csv(text),
-        number => number.to_string(),
-    });
-    writeln!(out, "{}", values.collect::<Vec<_>>().join(","))
 }
 
 fn text(

@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::words::{grouped, markup, percent};
 use crate::analysis::stacks::{Functions, View};
-use crate::output::escape;
+use crate::escape::{self, markup};
+use crate::words::{grouped, percent};
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;

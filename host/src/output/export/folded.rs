@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::analysis::stacks::{CallTree, Functions};
-use crate::output::escape;
+use crate::escape;
 
 /// Writes each stack that has a weight of its own.
 pub fn folded(tree: &CallTree, functions: &Functions, out: &mut dyn Write) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::analysis::stacks::{Coverage, FileCoverage};
-use crate::output::escape;
+use crate::escape;
 
 /// Writes a record for each source file.
 pub fn lcov(coverage: &Coverage, out: &mut dyn Write) -> io::Result<()> {

@@ -1,26 +1,33 @@
 //! A recording in the formats of other tools.
 
+mod archive;
 mod branch_stacks;
 mod calls;
 mod file;
 mod flamegraph;
 mod folded;
 mod html;
+#[cfg(target_os = "linux")]
+mod inject;
+mod job;
 mod lcov;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod perfetto;
 mod pprof;
-pub(super) mod words;
 
-pub use self::branch_stacks::Injector;
+pub use self::archive::archive;
+use self::branch_stacks::Injector;
 pub use self::calls::calls;
 pub use self::file::Target;
-pub use self::flamegraph::flamegraph;
-pub use self::folded::folded;
-pub use self::html::html;
-pub use self::lcov::lcov;
+use self::flamegraph::flamegraph;
+use self::folded::folded;
+use self::html::html;
+#[cfg(target_os = "linux")]
+pub use self::inject::Injection;
+pub use self::job::{Job, To};
+use self::lcov::lcov;
 #[cfg(feature = "parquet")]
-pub use self::parquet::Parquet;
-pub use self::perfetto::Perfetto;
-pub use self::pprof::pprof;
+use self::parquet::Parquet;
+use self::perfetto::Perfetto;
+use self::pprof::pprof;

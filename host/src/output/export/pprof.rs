@@ -8,7 +8,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::stacks::{self, CallProfile, Node, View};
-use crate::output::escape;
+use crate::escape;
 
 /// Samples are written so many at a time.
 const BATCH: usize = 1024;

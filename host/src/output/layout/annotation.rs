@@ -3,10 +3,11 @@
 use std::io::{Result, Write};
 
 use super::hit_list;
-use super::table::Objects;
 use crate::analysis::heat::{AnnotatedFunction, Annotation, PercentType, SourceText};
+use crate::escape::terminal;
 use crate::output::Format;
-use crate::output::escape::terminal;
+use crate::output::objects::Objects;
+use crate::words::file_name;
 
 /// What to show of each instruction.
 #[derive(Clone, Copy, Debug)]
@@ -63,10 +64,8 @@ fn listing(
     style: AnnotationStyle,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let (column, dso) = (
-        if style.has_counts { "Samples" } else { "Percent" },
-        function.dso.rsplit('/').next().unwrap_or_default(),
-    );
+    let (column, dso) =
+        (if style.has_counts { "Samples" } else { "Percent" }, file_name(&function.dso));
     writeln!(
         out,
         " {column} |\tSource code & Disassembly of {} for {}",
@@ -86,7 +85,7 @@ fn listing(
             instruction.source.as_ref().filter(|source| style.has_source && shown != Some(source))
         {
             let text = source.text.as_deref().unwrap_or_default().replace('\t', " ");
-            let file = source.file.rsplit('/').next().unwrap_or_default();
+            let file = file_name(&source.file);
             writeln!(
                 out,
                 "         : {}",

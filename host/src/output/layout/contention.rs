@@ -4,9 +4,12 @@ use std::io::{Result, Write};
 
 use serde_json::{Value, json};
 
-use super::table::{Objects, aligned, hex, percent};
+use super::table::aligned;
 use crate::analysis::heat::{ContendedLine, ContentionReport, LineUse, Traffic};
-use crate::output::{Format, escape};
+use crate::escape;
+use crate::output::Format;
+use crate::output::objects::Objects;
+use crate::words::{file_name, hex, percent};
 
 /// Writes the totals; then, unless `only_totals`, the lines and the uses of each.
 pub fn contention(
@@ -18,7 +21,10 @@ pub fn contention(
     let lines = if only_totals { &[] } else { &report.lines[..] };
     if format != Format::Text {
         let mut objects = Objects::new(out, format, "offset");
-        let totals = json!({"type": "summary", "cache_lines": report.lines.len(), "without_address": report.without_address});
+        let totals = json!({
+            "type": "summary", "cache_lines": report.lines.len(),
+            "without_address": report.without_address,
+        });
         objects.write(&with_traffic(totals, &report.total))?;
         return lines.iter().flat_map(line_objects).try_for_each(|object| objects.write(&object));
     }
@@ -64,8 +70,10 @@ fn line_objects(line: &ContendedLine) -> impl Iterator<Item = Value> {
         let (member, source) = (site.member.as_ref(), site.line.as_ref());
         let object = json!({
             "type": "offset", "address": hex(line.address), "offset": offset, "ip": hex(site.ip),
-            "symbol": site.symbol, "dso": site.dso, "file": source.map(|it| &it.0), "line": source.map(|it| it.1),
-            "struct": member.map(|it| &it.record), "member": member.map(|it| &it.member), "threads": threads, "cpus": cpus,
+            "symbol": site.symbol, "dso": site.dso, "file": source.map(|it| &it.0),
+            "line": source.map(|it| it.1),
+            "struct": member.map(|it| &it.record), "member": member.map(|it| &it.member),
+            "threads": threads, "cpus": cpus,
         });
         with_traffic(object, traffic)
     });
@@ -111,10 +119,7 @@ fn use_table(index: usize, line: &ContendedLine, out: &mut dyn Write) -> Result<
             (threads.len() > MOST_THREADS).then(|| format!("+{}", threads.len() - MOST_THREADS)),
         );
         let latency = traffic.contended_latency.checked_div(traffic.contended());
-        let source = site
-            .line
-            .as_ref()
-            .map(|(file, line)| format!("{}:{line}", file.rsplit('/').next().unwrap_or(file)));
+        let source = site.line.as_ref().map(|(file, line)| format!("{}:{line}", file_name(file)));
         let mut cells = vec![hex(*offset)];
         cells.extend(
             [traffic.local_hitm, traffic.remote_hitm, traffic.loads, traffic.stores]

@@ -2,10 +2,10 @@
 
 use std::io::{Result, Write};
 
-use super::table::percent;
 use crate::analysis::heat::{CACHE_LINE, Counts, RecordHeat, Source};
-use crate::output::escape::terminal;
+use crate::escape::terminal;
 use crate::types::{Kind, Layout, Member, Role};
+use crate::words::percent;
 
 /// The column at which `/* offset size */` starts, and the one at which the counts do.
 const COMMENT: usize = 57;
@@ -159,15 +159,7 @@ impl Declaration<'_> {
 
     fn member(&mut self, row: usize, text: &str) -> Result<()> {
         let member = &self.record.layout.members[row];
-        let place = match &member.bits {
-            Some(bits) => format!(
-                "/* {:5}:{:2} {:2} */",
-                member.offset,
-                bits.start - member.offset * 8,
-                member.size
-            ),
-            None => format!("/* {:5} {:5} */", member.offset, member.size),
-        };
+        let place = place(member, member.offset);
         let depth = member.route.len();
         self.line(depth, text, &place, Some(self.record.members[row]))?;
         let (bytes, bits) = member.hole();
@@ -207,4 +199,14 @@ fn summary(layout: &Layout) -> Vec<String> {
         (last_line, format!("last cacheline: {last_line} bytes")),
     ];
     lines.into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text).collect()
+}
+
+/// The comment that gives a member's offset, first bit and size, were it at `offset`.
+pub(super) fn place(member: &Member, offset: u64) -> String {
+    match &member.bits {
+        Some(bits) => {
+            format!("/* {offset:5}:{:2} {:2} */", bits.start - member.offset * 8, member.size)
+        }
+        None => format!("/* {offset:5} {:5} */", member.size),
+    }
 }

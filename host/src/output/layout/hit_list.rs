@@ -9,12 +9,15 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
 
-use super::table::{hex, with_counts};
+use super::table::with_counts;
 use crate::analysis::heat::{AnnotatedFunction, AnnotatedInstruction, Counts, Hit, Hits, Source};
+use crate::escape::terminal;
 use crate::image::{BuildId, Catalog};
-use crate::output::escape::terminal;
 use crate::types::Reason;
+use crate::words::{hex, parse_number};
 
+/// That of the text. JSON and CSV need none, since their fields are promised.
+const VERSION: u64 = 1;
 /// The fields that follow `;` in a line of text, where they are not zero or null.
 const COUNTS: [&str; 7] = ["samples", "unplaced", "loads", "stores", "hits", "misses", "latency"];
 
@@ -31,7 +34,8 @@ fn object(
         "struct": member.map(|it| &it.record), "member": member.map(|it| &it.member),
         "reason": instruction.reason.map(Reason::name),
         "file": line.map(|it| &it.file), "line": line.map(|it| it.line),
-        "binary": function.file.as_deref().map(Path::to_string_lossy), "build_id": function.build_id.map(|id| id.to_string()),
+        "binary": function.file.as_deref().map(Path::to_string_lossy),
+        "build_id": function.build_id.map(|id| id.to_string()),
         "source": source.name(), "corrected": instruction.corrected > 0,
         "period": instruction.counts.period, "unplaced": instruction.unplaced.samples,
     });
@@ -53,7 +57,7 @@ pub(super) fn text(
     writeln!(out, "# {}: {}", terminal(&function.name), terminal(samples))?;
     writeln!(
         out,
-        "# start={:#x} source={} build_id={id} binary={}",
+        "# start={:#x} version={VERSION} source={} build_id={id} binary={}",
         function.start,
         source.name(),
         terminal(&binary)
@@ -81,12 +85,7 @@ pub(super) fn text(
 type Fields = Map<String, Value>;
 
 fn number(value: &Value) -> Option<u64> {
-    let parse = |text: &str| {
-        text.strip_prefix("0x")
-            .map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16))
-            .ok()
-    };
-    value.as_u64().or_else(|| parse(value.as_str()?))
+    value.as_u64().or_else(|| parse_number(value.as_str()?))
 }
 
 fn pairs(text: &str) -> impl Iterator<Item = (String, Value)> {
@@ -145,6 +144,11 @@ pub fn read(text: &str, catalog: &Catalog) -> Result<(Hits, Vec<usize>)> {
     let (mut hits, mut bad_lines) =
         (Hits { events: vec!["annotate --hits".to_owned()], ..Hits::default() }, Vec::new());
     for (line, row) in rows(text) {
+        let version = row.as_ref().and_then(|row| number(row.get("version")?));
+        ensure!(
+            version.is_none_or(|it| it <= VERSION),
+            "this list of hits is from a newer ptdec\n  {advice}"
+        );
         if row.context("no row").and_then(|row| add(&mut hits, &row, catalog)).is_err() {
             bad_lines.push(line);
         }

@@ -4,9 +4,12 @@ use std::io::{Result, Write};
 
 use serde_json::{Value, json};
 
-use super::table::{Objects, aligned, percent};
+use super::table::aligned;
 use crate::analysis::heat::{MemoryKey, MemoryReport};
-use crate::output::{Format, escape};
+use crate::escape;
+use crate::output::Format;
+use crate::output::objects::Objects;
+use crate::words::{hex, parse_number, percent};
 
 /// Writes each event's levels, then its rows.
 pub fn memory(
@@ -21,11 +24,20 @@ pub fn memory(
     let mut objects = Objects::new(out, format, "row");
     for MemoryReport { event, levels, rows, .. } in reports {
         for (level, sum) in levels {
-            objects.write(&json!({"type": "level", "event": event, "level": level.name(), "samples": sum.samples, "weight": sum.weight}))?;
+            objects.write(&json!({
+                "type": "level", "event": event, "level": level.name(), "samples": sum.samples,
+                "weight": sum.weight,
+            }))?;
         }
         for (cells, sum) in rows {
-            let mut object = json!({"type": "row", "event": event, "samples": sum.samples, "weight": sum.weight});
+            let mut object = json!({
+                "type": "row", "event": event, "samples": sum.samples, "weight": sum.weight,
+            });
             keys.iter().zip(cells).for_each(|(&key, cell)| object[key.field()] = value(key, cell));
+            // As in `report`, rows without a symbol differ by their place.
+            if let Some((_, cell)) = keys.iter().zip(cells).find(|it| *it.0 == MemoryKey::Symbol) {
+                object["offset"] = address(cell).map(hex).into();
+            }
             objects.write(&object)?;
         }
     }
@@ -37,11 +49,21 @@ fn value(key: MemoryKey, cell: &str) -> Value {
         MemoryKey::LocalWeight | MemoryKey::LocalInsLat | MemoryKey::Cpu => {
             cell.parse::<u64>().ok().into()
         }
-        MemoryKey::Symbol | MemoryKey::SymbolDaddr | MemoryKey::Dcacheline => {
-            cell.split_once("] ").map(|it| it.1).into()
-        }
+        MemoryKey::Pid => cell.split(':').next().and_then(|id| id.parse::<i32>().ok()).into(),
+        MemoryKey::Symbol if address(cell).is_some() => Value::Null,
+        MemoryKey::Symbol | MemoryKey::SymbolDaddr | MemoryKey::Dcacheline => unmarked(cell).into(),
         _ => cell.into(),
     }
+}
+
+/// `cell` without its `[k]` or `[.]`.
+fn unmarked(cell: &str) -> Option<&str> {
+    cell.split_once("] ").map(|(_, name)| name)
+}
+
+/// The address that stands in `cell` for want of a symbol.
+fn address(cell: &str) -> Option<u64> {
+    parse_number(unmarked(cell)?)
 }
 
 fn text(report: &MemoryReport, keys: &[MemoryKey], out: &mut dyn Write) -> Result<()> {

@@ -6,10 +6,13 @@ use serde_json::{Value, json};
 
 use super::declaration::{Declaration, keyword};
 use super::suggestion;
-use super::table::{Objects, aligned, percent, with_counts};
+use super::table::{aligned, with_counts};
 use crate::analysis::heat::{CACHE_LINE, Coverage, Heat, RecordHeat, Source, Suggestion};
-use crate::output::{Format, escape};
+use crate::escape;
+use crate::output::Format;
+use crate::output::objects::Objects;
 use crate::types::Reason;
+use crate::words::percent;
 
 /// How much of each record to show.
 #[derive(Clone, Copy, Debug)]
@@ -77,14 +80,17 @@ fn record_objects(record: &RecordHeat, source: Option<Source>) -> impl Iterator<
     let layout = &record.layout;
     let holes = || layout.own_members().map(|member| member.hole().0).filter(|&bytes| bytes > 0);
     let whole = json!({
-        "type": "struct", "name": layout.name, "path": layout.path, "kind": keyword(layout.kind), "size": layout.size,
+        "type": "struct", "name": layout.name, "path": layout.path, "kind": keyword(layout.kind),
+        "size": layout.size,
         "holes": holes().count(), "hole_bytes": holes().sum::<u64>(), "padding": layout.padding().0,
     });
     let members = named_rows(record).map(move |row| {
         let member = &layout.members[row];
         let object = json!({
-            "type": "member", "struct": layout.name, "name": member.full_name(), "data_type": member.spelling.text(),
-            "offset": member.offset, "size": member.size, "cache_line": member.bytes().start / CACHE_LINE,
+            "type": "member", "struct": layout.name, "name": member.full_name(),
+            "data_type": member.spelling.text(),
+            "offset": member.offset, "size": member.size,
+            "cache_line": member.bytes().start / CACHE_LINE,
             "bit_offset": member.bits.as_ref().map(|bits| bits.start - member.offset * 8),
             "bit_size": member.bits.as_ref().map(|bits| bits.end - bits.start),
             "hole": member.hole().0, "struct_path": layout.path,
@@ -109,10 +115,12 @@ fn coverage_object(heat: &Heat) -> Value {
         Value::from_iter(chosen.map(|(reason, &count)| (reason.name(), count)))
     };
     json!({
-        "type": "coverage", "attributed": coverage.attributed, "unattributed": coverage.unattributed(),
+        "type": "coverage", "attributed": coverage.attributed,
+        "unattributed": coverage.unattributed(),
         "reasons": reasons(true), "not_struct": reasons(false),
         "block_copies": coverage.reasons.get(&Reason::BlockCopy).unwrap_or(&0),
-        "source": heat.source.map(Source::name), "corrected": heat.source == Some(Source::Imprecise),
+        "source": heat.source.map(Source::name),
+        "corrected": heat.source == Some(Source::Imprecise),
     })
 }
 
@@ -163,7 +171,8 @@ fn coverage_text(coverage: &Coverage, source: Source, out: &mut dyn Write) -> Re
     let share = percent(attributed, possible);
     writeln!(
         out,
-        "#\n# {attributed} of the {possible} {unit} that may have touched a struct got a member ({share:.1}%)"
+        "#\n# {attributed} of the {possible} {unit} that may have touched a struct got a member \
+         ({share:.1}%)"
     )?;
     for (is_failure, label) in [(true, "not attributed"), (false, "not in a struct")] {
         let chosen =

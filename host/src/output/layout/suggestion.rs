@@ -4,7 +4,7 @@ use std::io::Result;
 
 use serde_json::{Value, json};
 
-use super::declaration::{Declaration, declarator};
+use super::declaration::{Declaration, declarator, place};
 use crate::analysis::heat::{RecordHeat, Score, Suggestion};
 use crate::types::Member;
 
@@ -16,7 +16,8 @@ pub fn object(record: &RecordHeat, Suggestion { order, before, after }: &Suggest
         "offsets": order.iter().map(|placed| placed.offset).collect::<Value>(),
         "aligned": order.iter().filter(|placed| placed.starts_line).map(|placed| name(placed.row)).collect::<Value>(),
         "lines_before": before.hot_lines, "lines_after": after.hot_lines,
-        "lines_per_function_before": before.lines_per_function, "lines_per_function_after": after.lines_per_function,
+        "lines_per_function_before": before.lines_per_function,
+        "lines_per_function_after": after.lines_per_function,
         "shared_lines_before": before.shared_lines, "shared_lines_after": after.shared_lines,
         "size_before": before.size, "size_after": after.size,
     })
@@ -25,7 +26,8 @@ pub fn object(record: &RecordHeat, Suggestion { order, before, after }: &Suggest
 fn score(label: &str, score: &Score) -> String {
     let Score { size, hot_lines, lines_per_function, shared_lines } = score;
     format!(
-        "/* {label} cache lines touched: {hot_lines} ({lines_per_function:.2} by each function), falsely shared: {shared_lines}, size: {size} */"
+        "/* {label} cache lines touched: {hot_lines} ({lines_per_function:.2} by each \
+         function), falsely shared: {shared_lines}, size: {size} */"
     )
 }
 
@@ -64,15 +66,7 @@ pub fn text(
     for placed in order {
         let member = &record.layout.members[placed.row];
         let alignment = if placed.starts_line { " __attribute__((aligned(64)))" } else { "" };
-        let place = match &member.bits {
-            Some(bits) => format!(
-                "/* {:5}:{:2} {:2} */",
-                placed.offset,
-                bits.start - member.offset * 8,
-                member.size
-            ),
-            None => format!("/* {:5} {:5} */", placed.offset, member.size),
-        };
+        let place = place(member, placed.offset);
         declaration.boundary(&mut line, placed.offset, 1)?;
         declaration.line(
             1,

@@ -5,7 +5,10 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use crate::analysis::access::{Code, Doubt, Kind, Site, Variable};
-use crate::output::{Format, escape};
+use crate::escape;
+use crate::output::Format;
+use crate::output::objects::Objects;
+use crate::words::hex;
 
 const COLUMNS: [&str; 12] = [
     "name",
@@ -31,8 +34,10 @@ pub fn write(
     format: Format,
 ) -> io::Result<()> {
     if format != Format::Text {
-        let accesses = sites.iter().map(|site| object(&variables[site.variable], site));
-        return super::objects(out, accesses, format, &COLUMNS, true);
+        let mut objects = Objects::new(out, format, "access");
+        objects.head(&COLUMNS, true)?;
+        let mut accesses = sites.iter().map(|site| object(&variables[site.variable], site));
+        return accesses.try_for_each(|access| objects.write(&access));
     }
     for (index, variable) in
         variables.iter().enumerate().filter(|(_, variable)| !variable.is_missing)
@@ -142,7 +147,10 @@ fn left_out(count: usize) -> Option<String> {
 
 fn code(code: &Code) -> Value {
     let Code { symbol, file, line, inlined, dso, address } = code;
-    json!({"ip": format!("{address:#x}"), "symbol": symbol, "file": file, "line": line, "inlined": inlined, "dso": dso})
+    json!({
+        "ip": hex(*address), "symbol": symbol, "file": file, "line": line, "inlined": inlined,
+        "dso": dso,
+    })
 }
 
 fn object(variable: &Variable, site: &Site) -> Value {
@@ -150,7 +158,11 @@ fn object(variable: &Variable, site: &Site) -> Value {
         .threads
         .iter()
         .map(|(tid, (comm, count))| json!({"tid": tid, "comm": comm, "count": count}));
-    let stacks = site.stacks.iter().map(|stack| json!({"count": stack.count, "callers": Value::from_iter(stack.callers.iter().map(code))}));
+    let stacks = site.stacks.iter().map(|stack| {
+        json!({
+            "count": stack.count, "callers": Value::from_iter(stack.callers.iter().map(code)),
+        })
+    });
     let place = code(&site.code);
     // Without the instruction, the function is still known if no branch came between.
     let known = |field: &str| match site.doubt {

@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
-use crate::analysis::access::counts::{self, Counts, Line, Mean, Value};
-use crate::output::{Format, escape};
+use crate::analysis::counts::{self, Line, Mean};
+use crate::escape;
+use crate::output::Format;
+use crate::output::objects::Objects;
+use crate::record::{Counts, Scope, Setup, Value};
 
 const COLUMNS: [&str; 9] = [
     "time",
@@ -68,25 +71,23 @@ impl<W: Write> Printer<W> {
     }
 
     fn lines(&mut self, time: Option<Duration>, lines: &[Line]) -> io::Result<()> {
-        let (time, is_first) =
-            (time.map(|time| time.as_secs_f64()), !std::mem::replace(&mut self.has_header, true));
+        let is_first = !std::mem::replace(&mut self.has_header, true);
+        let seconds = time.map(|time| time.as_secs_f64());
         let out = &mut self.out;
         match &self.style {
             Style::Own(Format::Text) => {
-                lines.iter().try_for_each(|line| writeln!(out, "{}", text(time, line)))
+                lines.iter().try_for_each(|line| writeln!(out, "{}", text(seconds, line)))
             }
-            Style::Own(format) => super::objects(
-                out,
-                lines.iter().map(|line| object(time, line)),
-                *format,
-                &COLUMNS,
-                is_first,
-            ),
+            Style::Own(format) => {
+                let mut objects = Objects::new(out, *format, "count");
+                objects.head(&COLUMNS, is_first)?;
+                lines.iter().try_for_each(|line| objects.write(&object(time, line)))
+            }
             Style::Separated(separator) => lines
                 .iter()
-                .try_for_each(|line| writeln!(out, "{}", fields(time, line).join(separator))),
+                .try_for_each(|line| writeln!(out, "{}", fields(seconds, line).join(separator))),
             Style::PerfJson => {
-                lines.iter().try_for_each(|line| writeln!(out, "{}", perf_object(time, line)))
+                lines.iter().try_for_each(|line| writeln!(out, "{}", perf_object(seconds, line)))
             }
         }?;
         out.flush()
@@ -107,6 +108,22 @@ impl<W: Write> Printer<W> {
             writeln!(self.out, " {user:17.9} seconds user\n {system:17.9} seconds sys\n")?;
         }
         Ok(())
+    }
+}
+
+/// What was measured, in perf's words.
+pub fn subject(setup: &Setup) -> String {
+    fn list(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+        items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    }
+    match (&setup.scope, &setup.cpus) {
+        (Scope::Command, _) => {
+            format!("'{}'", list(setup.command.iter().map(|word| word.display()), " "))
+        }
+        (Scope::Processes(pids), _) => format!("process id '{}'", list(pids, ",")),
+        (Scope::Threads(tids), _) => format!("thread id '{}'", list(tids, ",")),
+        (Scope::System, Some(cpus)) => format!("'CPU(s) {}'", list(cpus, ",")),
+        (Scope::System, None) => "'system wide'".to_owned(),
     }
 }
 
@@ -178,7 +195,7 @@ fn fields(time: Option<f64>, line: &Line) -> Vec<String> {
     fields
 }
 
-fn object(time: Option<f64>, line: &Line) -> Json {
+fn object(time: Option<Duration>, line: &Line) -> Json {
     // Clocks stay in nanoseconds, so that every count is a whole number.
     let (scale, unit) = match &line.count.unit {
         Some((_, unit)) if unit == "msec" => (1.0, Some("ns")),
@@ -198,7 +215,7 @@ fn object(time: Option<f64>, line: &Line) -> Json {
         "enabled_ns": line.count.enabled,
         "running_ns": line.count.running,
         "error_percent": spread(line),
-        "time": time,
+        "time": time.map(|time| time.as_nanos() as u64),
         "part": line.count.part,
     })
 }

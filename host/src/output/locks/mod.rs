@@ -6,10 +6,11 @@ mod steps;
 
 use std::io::{self, Write};
 
-pub use self::report::duration;
+pub use self::report::idle_waits;
 pub use self::steps::steps;
 use crate::analysis::locks::{Blocked, Figure, Locks, Row, View};
 use crate::output::Format;
+use crate::output::objects::Objects;
 use crate::output::recording::Text;
 
 /// Which of perf's two tables the text follows.
@@ -43,8 +44,8 @@ impl Report<'_> {
         let mut text = Text::default();
         match format {
             Format::Text => report::write(&mut text, self),
-            Format::Json => objects::json(&mut text, self),
-            Format::Csv => objects::csv(&mut text, self),
+            Format::Json => objects::json(&mut Objects::new(&mut text.0, format, "lock"), self)?,
+            Format::Csv => objects::csv(&mut Objects::new(&mut text.0, format, "lock"), self)?,
         }
         text.flush(out)
     }

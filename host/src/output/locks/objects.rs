@@ -1,11 +1,13 @@
 //! The table for programs: JSON and CSV.
 
+use std::io;
+
 use serde_json::{Value, json};
 
 use super::Report;
 use crate::analysis::locks::{Blocked, Figure, Kind, Lock, Locks, Row, Share, Site, Source};
-use crate::output::escape;
-use crate::output::recording::Text;
+use crate::output::objects::{Objects, joined};
+use crate::words::hex;
 
 const FIGURES: [(&str, Figure); 9] = [
     ("acquired", Figure::Acquired),
@@ -19,21 +21,11 @@ const FIGURES: [(&str, Figure); 9] = [
     ("hold_max_ns", Figure::HoldMax),
 ];
 
-pub fn hex(address: Option<u64>) -> Option<String> {
-    address.map(|address| format!("{address:#x}"))
-}
-
-/// The fields of `first`, then those of `second`.
-pub fn joined(mut first: Value, second: Value) -> Value {
-    if let (Value::Object(fields), Value::Object(more)) = (&mut first, second) {
-        fields.extend(more);
-    }
-    first
-}
-
 pub fn site(site: &Site) -> Value {
     let (file, line) = site.line.clone().unzip();
-    json!({"symbol": site.symbol, "ip": hex(site.ip), "dso": site.dso, "file": file, "line": line})
+    json!({
+        "symbol": site.symbol, "ip": site.ip.map(hex), "dso": site.dso, "file": file, "line": line,
+    })
 }
 
 fn source(lock: &Lock) -> &'static str {
@@ -49,10 +41,11 @@ fn plain_fields(report: &Report<'_>, row: &Row) -> Value {
     let lock = row.lock.map(|lock| &report.locks.locks[lock as usize]);
     let thread = row.thread.map(|thread| &report.locks.threads[thread as usize]);
     let mut fields = json!({
+        "type": "lock",
         "name": row.name,
         "kind": row.kind.map(Kind::name),
         "source": lock.map(source),
-        "address": hex(lock.and_then(|lock| lock.address)),
+        "address": lock.and_then(|lock| lock.address).map(hex),
         "pid": thread.map(|thread| thread.pid).or(lock.and_then(|lock| lock.pid)),
         "tid": thread.map(|thread| thread.tid),
     });
@@ -70,27 +63,27 @@ fn blocked(locks: &Locks, blocked: &Blocked) -> Value {
     let lock = &locks.locks[blocked.party.lock as usize];
     let fields = json!({
         "type": "blocked", "comm": thread.comm, "pid": thread.pid, "tid": thread.tid,
-        "name": lock.name, "kind": lock.kind.name(), "address": hex(lock.address),
+        "name": lock.name, "kind": lock.kind.name(), "address": lock.address.map(hex),
         "since_ns": blocked.start, "wait_ns": blocked.duration, "certain": blocked.is_certain,
     });
     let stack: Vec<_> = blocked.stack.iter().map(site).collect();
     joined(joined(fields, site(&locks.sites[blocked.party.site as usize])), json!({"stack": stack}))
 }
 
-pub fn json(text: &mut Text, report: &Report<'_>) {
+pub fn json(objects: &mut Objects<'_>, report: &Report<'_>) -> io::Result<()> {
     let locks = report.locks;
     let share = |share: &Share| {
         joined(site(&locks.sites[share.site as usize]), json!({"wait_total_ns": share.wait_total}))
     };
     for row in report.rows {
-        let mut object = joined(json!({"type": "lock"}), plain_fields(report, row));
+        let mut object = plain_fields(report, row);
         object["waiters"] = row.waiters.iter().map(share).collect();
         object["holders"] = row.holders.iter().map(share).collect();
-        text.json(&object);
+        objects.write(&object)?;
     }
-    report.blocked().for_each(|one| text.json(&blocked(locks, one)));
+    report.blocked().try_for_each(|one| objects.write(&blocked(locks, one)))?;
     let losses = &locks.losses;
-    text.json(&json!({
+    objects.write(&json!({
         "type": "losses",
         "lost_records": losses.lost_records,
         "across_losses": losses.across_losses,
@@ -100,27 +93,10 @@ pub fn json(text: &mut Text, report: &Report<'_>) {
         "unmatched_releases": losses.unmatched_releases,
         "unreadable": losses.unreadable,
         "without_caller": losses.without_caller,
-    }));
+    }))
 }
 
-/// One line with the names of an object's fields.
-pub fn csv_heading(text: &mut Text, object: &Value) {
-    let names = object.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
-    writeln!(text, "{}", names.collect::<Vec<_>>().join(","));
-}
-
-/// One line with their values.
-pub fn csv_line(text: &mut Text, object: &Value) {
-    let field = |(_, value): (_, &Value)| match value {
-        Value::Null => String::new(),
-        Value::String(name) => escape::csv(name),
-        other => other.to_string(),
-    };
-    let fields: Vec<_> = object.as_object().into_iter().flatten().map(field).collect();
-    writeln!(text, "{}", fields.join(","));
-}
-
-pub fn csv(text: &mut Text, report: &Report<'_>) {
+pub fn csv(objects: &mut Objects<'_>, report: &Report<'_>) -> io::Result<()> {
     let first = |shares: &[Share]| {
         shares.first().map(|share| report.locks.sites[share.site as usize].to_string())
     };
@@ -128,6 +104,6 @@ pub fn csv(text: &mut Text, report: &Report<'_>) {
         let sites = json!({"waiter": first(&row.waiters), "holder": first(&row.holders)});
         joined(plain_fields(report, row), sites)
     };
-    csv_heading(text, &fields(report.rows.first().unwrap_or(&Row::default())));
-    report.rows.iter().for_each(|row| csv_line(text, &fields(row)));
+    objects.head_like(&fields(report.rows.first().unwrap_or(&Row::default())))?;
+    report.rows.iter().try_for_each(|row| objects.write(&fields(row)))
 }

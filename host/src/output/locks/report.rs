@@ -1,23 +1,15 @@
 //! The table, who waited and held, and who is still blocked, for people.
 
 use super::{Layout, Report};
-use crate::analysis::locks::{Blocked, Figure, Key, Kind, Locks, Row, Share};
-use crate::output::escape;
+use crate::analysis::locks::{Blocked, Figure, Key, Kind, Locks, Row, Share, Wait};
+use crate::escape;
 use crate::output::recording::Text;
+use crate::words::{duration, percent};
 
 /// perf's width. Where perf cuts a longer name, the column grows up to `WIDEST_NAME`.
 const NAME_WIDTH: usize = 20;
 const WIDEST_NAME: usize = 60;
 const SITES_SHOWN: usize = 5;
-
-/// `nanoseconds` with a unit, as perf shows a wait: in single precision, so that it rounds alike.
-pub fn duration(nanoseconds: u64) -> String {
-    let units = [(3600e9, "h "), (60e9, "m "), (1e9, "s "), (1e6, "ms"), (1e3, "us")];
-    match units.iter().find(|(unit, _)| nanoseconds as f32 >= *unit) {
-        Some((unit, name)) => format!("{:.2} {name}", nanoseconds as f32 / unit),
-        None => format!("{nanoseconds} ns"),
-    }
-}
 
 fn heading(figure: Figure) -> (&'static str, usize) {
     match figure {
@@ -123,7 +115,7 @@ fn details(text: &mut Text, locks: &Locks, row: &Row) {
     text.put("\n");
     for (label, shares) in [("waited in", &row.waiters), ("held by", &row.holders)] {
         for (index, Share { site, wait_total }) in shares.iter().take(SITES_SHOWN).enumerate() {
-            let percent = 100.0 * *wait_total as f64 / row.wait_total.max(1) as f64;
+            let percent = percent(*wait_total, row.wait_total);
             let label = if index == 0 { label } else { "" };
             write!(text, "  {label:<9} {:>10} {percent:5.1}%  ", duration(*wait_total));
             writeln!(text, "{}", escape::terminal(&locks.sites[*site as usize].to_string()));
@@ -151,4 +143,23 @@ fn blocked(text: &mut Text, locks: &Locks, blocked: &Blocked) {
     for frame in &blocked.stack {
         writeln!(text, "    {}", escape::terminal(&frame.to_string()));
     }
+}
+
+/// A note on the idle waits that a table leaves out, if there are any.
+pub fn idle_waits(locks: &Locks) -> Option<String> {
+    let is_idle = |lock: u32| locks.locks[lock as usize].kind.is_idle();
+    let idle = locks.waits.iter().filter(|wait| is_idle(wait.party.lock));
+    let add =
+        |(count, sum): (u64, u64), wait: &Wait| (count + 1, sum.saturating_add(wait.duration));
+    let (count, time) = idle.fold((0, 0), add);
+    let blocked = locks.blocked.iter().filter(|blocked| is_idle(blocked.party.lock)).count();
+    let ended = (count > 0).then(|| format!("{count} that ended ({})", duration(time).trim_end()));
+    let unended = (blocked > 0).then(|| format!("{blocked} that did not end"));
+    let parts: Vec<_> = ended.into_iter().chain(unended).collect();
+    (!parts.is_empty()).then(|| {
+        format!(
+            "idle waits (condition variables, joins, pools) are left out: {}; --idle shows them",
+            parts.join(" and ")
+        )
+    })
 }

@@ -1,13 +1,16 @@
 //! The lock events, one a line.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use serde_json::{Value, json};
 
-use super::objects::{csv_heading, csv_line, hex, joined, site};
+use super::objects::site;
 use crate::analysis::locks::{Action, Locks, Step};
+use crate::escape;
+use crate::output::Format;
+use crate::output::objects::{Objects, joined};
 use crate::output::recording::Text;
-use crate::output::{Format, escape};
+use crate::words::{duration, hex};
 
 /// The name of the action, and the wait that it ends.
 fn action(action: Action) -> (&'static str, Option<u64>) {
@@ -22,20 +25,37 @@ fn action(action: Action) -> (&'static str, Option<u64>) {
     }
 }
 
-fn fields(locks: &Locks, step: &Step) -> Value {
+fn object(locks: &Locks, step: &Step) -> Value {
     let thread = &locks.threads[step.party.thread as usize];
     let lock = &locks.locks[step.party.lock as usize];
     let (action, wait) = action(step.action);
     let fields = json!({
-        "time_ns": step.time, "comm": thread.comm, "pid": thread.pid, "tid": thread.tid,
+        "type": "lock_event", "time": step.time,
+        "comm": thread.comm, "pid": thread.pid, "tid": thread.tid,
         "action": action, "name": lock.name, "kind": lock.kind.name(),
-        "address": hex(lock.address), "wait_ns": wait,
+        "address": lock.address.map(hex), "wait_ns": wait,
     });
     joined(fields, site(&locks.sites[step.party.site as usize]))
 }
 
 /// Writes [`Locks::steps`]; those that are not about contention only if `idle`.
 pub fn steps(out: &mut dyn Write, locks: &Locks, idle: bool, format: Format) -> io::Result<()> {
+    let is_wanted = |step: &&Step| idle || !locks.locks[step.party.lock as usize].kind.is_idle();
+    let mut steps = locks.steps.iter().filter(is_wanted);
+    if format == Format::Text {
+        return text(out, locks, steps);
+    }
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    let mut objects = Objects::new(&mut out, format, "lock_event");
+    steps.try_for_each(|step| objects.write(&object(locks, step)))?;
+    out.flush()
+}
+
+fn text<'a>(
+    out: &mut dyn Write,
+    locks: &Locks,
+    steps: impl Iterator<Item = &'a Step>,
+) -> io::Result<()> {
     let shown = |name: &str| escape::terminal(name).into_owned();
     let threads: Vec<_> = locks
         .threads
@@ -44,30 +64,15 @@ pub fn steps(out: &mut dyn Write, locks: &Locks, idle: bool, format: Format) -> 
         .collect();
     let names: Vec<_> = locks.locks.iter().map(|lock| shown(&lock.name)).collect();
     let sites: Vec<_> = locks.sites.iter().map(|site| shown(&site.to_string())).collect();
-    let is_wanted = |step: &&Step| idle || !locks.locks[step.party.lock as usize].kind.is_idle();
     let mut text = Text::default();
-    for (index, step) in locks.steps.iter().filter(is_wanted).enumerate() {
-        match format {
-            Format::Text => {
-                let (action, wait) = action(step.action);
-                text.put(&threads[step.party.thread as usize]);
-                text.seconds(step.time, true);
-                let (name, site) =
-                    (&names[step.party.lock as usize], &sites[step.party.site as usize]);
-                write!(text, ": {action:<12} {name}  in {site}");
-                wait.iter()
-                    .for_each(|&wait| write!(text, "  after {}", super::duration(wait).trim_end()));
-                text.put("\n");
-            }
-            Format::Json => text.json(&joined(json!({"type": "lock_event"}), fields(locks, step))),
-            Format::Csv => {
-                let fields = fields(locks, step);
-                if index == 0 {
-                    csv_heading(&mut text, &fields);
-                }
-                csv_line(&mut text, &fields);
-            }
-        }
+    for step in steps {
+        let (action, wait) = action(step.action);
+        text.put(&threads[step.party.thread as usize]);
+        text.seconds(step.time, true);
+        let (name, site) = (&names[step.party.lock as usize], &sites[step.party.site as usize]);
+        write!(text, ": {action:<12} {name}  in {site}");
+        wait.iter().for_each(|&wait| write!(text, "  after {}", duration(wait).trim_end()));
+        text.put("\n");
         text.flush_if_full(out)?;
     }
     text.flush(out)

@@ -7,7 +7,7 @@ use ptdec_core::perf::{Body, Record, Sample, SampleFormat};
 
 use super::Text;
 use super::records::{self, c_hex};
-use crate::output::escape;
+use crate::escape;
 use crate::perfdata::read::{Event, Header, Stored};
 use crate::sample::{self, Recording, Sideband, Sink};
 use crate::trace::recorded::Kind;

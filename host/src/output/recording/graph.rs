@@ -3,12 +3,12 @@
 use super::Text;
 use super::records::c_hex;
 use crate::analysis::profile::{Cell, GraphNode, GraphStyle, Key, Profile, Row};
-use crate::output::escape;
+use crate::escape;
 
 const MARGIN: usize = 12;
 
 pub fn percent(part: u64, total: u64) -> String {
-    format!("{:.2}%", 100.0 * part as f64 / total.max(1) as f64)
+    format!("{:.2}%", crate::words::percent(part, total))
 }
 
 fn label(profile: &Profile, symbol: u32) -> String {

@@ -4,8 +4,9 @@ use ptdec_core::perf::{Attr, AttrFlags, RecordType};
 use serde_json::{Map, Value, json};
 
 use super::{Text, attr};
+use crate::escape;
 use crate::image::BuildId;
-use crate::output::{Format, escape};
+use crate::output::Format;
 use crate::sample::{Event, Totals};
 
 /// What `evlist` adds to each name.
@@ -143,7 +144,7 @@ fn stats_text(totals: &Totals, events: &[Event], out: &mut Text) {
     let total: u64 = totals.records.values().sum();
     writeln!(out, "\nAggregated stats:\n{:>16} events: {total:10}", "TOTAL");
     for (&kind, &count) in &totals.records {
-        let share = 100.0 * count as f64 / total as f64;
+        let share = crate::words::percent(count, total);
         writeln!(out, "{:>16} events: {count:10}  ({share:4.1}%)", short_type_name(kind));
     }
     for (event, count) in events.iter().zip(&totals.samples).filter(|(_, count)| **count > 0) {

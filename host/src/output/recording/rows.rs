@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Text;
 use crate::analysis::profile::{Cell, Key, Profile, Row, Table};
-use crate::output::escape;
+use crate::output::objects::csv_cell;
 use crate::sample::Event;
 
 fn value(key: Key, cell: &Cell) -> Value {
@@ -42,18 +42,10 @@ pub fn csv_heading(profile: &Profile, out: &mut Text) {
 }
 
 pub fn csv(profile: &Profile, event: &Event, rows: &[Row], out: &mut Text) {
-    let field = |value| match value {
-        Value::Null => String::new(),
-        Value::String(text) => escape::csv(&text),
-        other => other.to_string(),
-    };
     let count = names(profile).len();
     for row in rows {
-        writeln!(
-            out,
-            "{}",
-            values(profile, event, row).take(count).map(field).collect::<Vec<_>>().join(",")
-        );
+        let cells = values(profile, event, row).take(count).map(|value| csv_cell(&value));
+        writeln!(out, "{}", cells.collect::<Vec<_>>().join(","));
     }
 }
 

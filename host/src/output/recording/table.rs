@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use super::{Text, graph, lists, rows};
 use crate::analysis::profile::{Cell, Key, Profile, Row, Table, Weight};
-use crate::output::{Format, escape};
+use crate::escape;
+use crate::output::Format;
 use crate::sample::{Event, Totals};
 
 /// The flags that shape a report's text.
@@ -54,7 +55,7 @@ pub fn profile(
         }
         for rows in shown.chunks(64) {
             match format {
-                Format::Text => rows.iter().for_each(|row| layout.row(row, &mut text)),
+                Format::Text => layout.rows(rows, &mut text),
                 Format::Json => rows::json(profile, event, rows, &mut text),
                 Format::Csv => rows::csv(profile, event, rows, &mut text),
             }
@@ -195,7 +196,21 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn row(&self, row: &Row, out: &mut Text) {
+    fn rows(&self, rows: &[Row], out: &mut Text) {
+        // Most rows have a few samples, and the same numbers as their neighbours.
+        for alike in rows.chunk_by(|a, b| (&a.own, &a.with_children) == (&b.own, &b.with_children))
+        {
+            let numbers = self.numbers(&alike[0]);
+            for row in alike {
+                out.put(&numbers);
+                self.keys(row, out);
+                graph::write(self.profile, row, self.table.totals[0].period, out);
+            }
+        }
+    }
+
+    /// The columns before the keys.
+    fn numbers(&self, row: &Row) -> String {
         let is_separated = self.style.field_separator.is_some();
         let numbers = |weights: &[Weight],
                        width: usize,
@@ -212,47 +227,42 @@ impl<'a> Layout<'a> {
             texts.map(align).collect::<String>()
         };
         let share = |weight: Weight, total: Weight| graph::percent(weight.period, total.period);
-        for (place, &(column, _, width)) in self.columns.iter().enumerate() {
-            out.put(if place > 0 || !is_separated { self.separator() } else { "" });
-            out.put(&match column {
-                Column::Children => numbers(&row.with_children, 8, &share),
-                Column::Own => numbers(&row.own, 8, &share),
-                Column::Samples => numbers(&row.own, 12, &|weight, _| weight.samples.to_string()),
-                Column::Period => numbers(&row.own, 12, &|weight, _| weight.period.to_string()),
-                Column::Key(at) => {
-                    let text = cell_text(
-                        self.profile.options.keys[at],
-                        &self.profile.cells[row.cells[at] as usize],
-                    );
-                    let separator =
-                        self.style.field_separator.as_ref().filter(|text| !text.is_empty());
-                    let text =
-                        separator.map_or(text.clone(), |separator| text.replace(separator, "."));
-                    if place + 1 < self.columns.len() {
-                        pad(&text, width)
-                    } else {
-                        self.last_cell(at, text, width)
-                    }
-                }
-            });
-        }
-        out.put("\n");
-        graph::write(self.profile, row, self.table.totals[0].period, out);
+        let texts = self.columns.iter().filter_map(|(column, ..)| match column {
+            Column::Children => Some(numbers(&row.with_children, 8, &share)),
+            Column::Own => Some(numbers(&row.own, 8, &share)),
+            Column::Samples => Some(numbers(&row.own, 12, &|weight, _| weight.samples.to_string())),
+            Column::Period => Some(numbers(&row.own, 12, &|weight, _| weight.period.to_string())),
+            Column::Key(_) => None,
+        });
+        let lead = if is_separated { "" } else { self.separator() };
+        lead.to_owned() + &texts.collect::<Vec<_>>().join(self.separator())
     }
 
-    /// perf pads a row's last cell too, unless it is a symbol or a line.
-    fn last_cell(&self, at: usize, text: String, width: usize) -> String {
-        let is_bare = matches!(
-            self.profile.options.keys[at],
-            Key::Symbol
-                | Key::SymbolFrom
-                | Key::SymbolTo
-                | Key::Srcline
-                | Key::Srcfile
-                | Key::Trace
-        );
-        if is_bare { text } else { pad(&text, width) }
+    fn keys(&self, row: &Row, out: &mut Text) {
+        let separator = self.style.field_separator.as_ref().filter(|text| !text.is_empty());
+        for (place, &(column, _, width)) in self.columns.iter().enumerate() {
+            let Column::Key(at) = column else { continue };
+            let key = self.profile.options.keys[at];
+            let mut text = cell_text(key, &self.profile.cells[row.cells[at] as usize]);
+            if let Some(separator) = separator {
+                text = text.replace(separator, ".");
+            }
+            out.put(self.separator());
+            out.put(&text);
+            if place + 1 < self.columns.len() || !ends_bare(key) {
+                out.spaces(width.saturating_sub(text.chars().count()));
+            }
+        }
+        out.put("\n");
     }
+}
+
+/// perf pads a row's last cell too, unless it is a symbol or a line.
+fn ends_bare(key: Key) -> bool {
+    matches!(
+        key,
+        Key::Symbol | Key::SymbolFrom | Key::SymbolTo | Key::Srcline | Key::Srcfile | Key::Trace
+    )
 }
 
 /// `format!` refuses widths above 65,535, and a symbol can be longer.

@@ -3,10 +3,10 @@
 use std::fmt::Arguments;
 use std::io::{self, Write};
 
-use crate::output::escape;
+use crate::escape;
 
 /// Small enough to stay in the processor's cache, large enough to make few system calls.
-const FLUSH_SIZE: usize = 128 << 10;
+const FLUSH_SIZE: usize = 64 << 10;
 
 /// In nanoseconds.
 pub const SECOND: u64 = 1_000_000_000;
@@ -43,7 +43,9 @@ impl Text {
 
     /// Appends a name from the recording, escaped.
     pub fn name(&mut self, name: &str) {
-        self.put(&escape::terminal(name));
+        // Without an early exit, the compiler checks a vector of bytes at a time.
+        let is_plain = name.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'));
+        if is_plain { self.put(name) } else { self.put(&escape::terminal(name)) }
     }
 
     /// Appends `count` spaces.

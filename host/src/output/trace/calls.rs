@@ -7,7 +7,8 @@ use ptdec_core::Error;
 use super::line::{Value, push_error, push_record};
 use crate::analysis::flow::{CallStep, CallView, OutlineRow};
 use crate::analysis::stacks::{Entry, Functions, Leaving};
-use crate::output::{Format, escape};
+use crate::escape;
+use crate::output::Format;
 
 const FULL: usize = 256 << 10;
 

@@ -9,11 +9,12 @@ use rustc_hash::FxHashMap;
 use super::fields;
 use super::line::{Value, push_error, push_hex, push_number, push_place, push_record, symbol_name};
 use crate::image::Disassembler;
+use crate::machine::Code;
 use crate::output::Format;
-use crate::trace::raw::{Code, View};
+use crate::trace::View;
 
-/// The size of a part.
-const FULL: usize = 512 << 10;
+/// The size of a part, which stays in the processor's cache.
+const FULL: usize = 128 << 10;
 
 /// Past this much remembered text, it is forgotten.
 const MOST_CACHED: usize = 16 << 20;
@@ -36,7 +37,8 @@ impl Text {
     }
 
     #[inline]
-    fn push(&mut self, key: Key, render: impl FnOnce(&mut Vec<u8>, Format)) {
+    fn push(&mut self, key: Option<Key>, render: impl FnOnce(&mut Vec<u8>, Format)) {
+        let Some(key) = key else { return render(&mut self.out, self.format) };
         match self.pieces.get(&key) {
             Some(piece) => {
                 self.out.extend_from_slice(&self.cached[piece.start as usize..piece.end as usize])
@@ -72,9 +74,9 @@ impl Text {
     }
 }
 
-fn block_key(block: &Block, code: &impl Code) -> Key {
+fn block_key(block: &Block, code: &impl Code) -> Option<Key> {
     let shape = u64::from(block.count()) << 8 | u64::from(block.mode().bits());
-    (code.version(), block.first(), shape << 1 | u64::from(block.is_speculative()))
+    Some((code.version()?, block.first(), shape << 1 | u64::from(block.is_speculative())))
 }
 
 macro_rules! text_parts {
@@ -227,7 +229,7 @@ impl BlockPrinter {
 
     fn close(&mut self) {
         let Some(([first, last, count], _)) = self.open.take() else { return };
-        self.text.push((count, first, last), |out, format| {
+        self.text.push(Some((count, first, last)), |out, format| {
             if format != Format::Text {
                 let fields = [
                     ("first", Value::Hex(first)),
@@ -301,7 +303,9 @@ impl View for BranchPrinter {
     fn branch(&mut self, branch: &Branch, _: u64, code: &impl Code) {
         let kind = branch.kind.map_or(0, |kind| kind as u64 + 1);
         let predicted = branch.predicted.map_or(0, |is_predicted| u64::from(is_predicted) + 1);
-        let key = (code.version() << 8 | kind << 2 | predicted, branch.from, branch.to);
+        let key = code
+            .version()
+            .map(|version| (version << 8 | kind << 2 | predicted, branch.from, branch.to));
         self.text.push(key, |out, format| render_branch(out, format, branch, code));
     }
 

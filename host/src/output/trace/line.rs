@@ -4,8 +4,9 @@ use std::io::Write;
 
 use ptdec_core::Error;
 
-use crate::output::{Format, escape};
-use crate::trace::raw::Code;
+use crate::escape;
+use crate::machine::Code;
+use crate::output::Format;
 
 /// A field's value.
 #[derive(Clone, Copy, Debug)]

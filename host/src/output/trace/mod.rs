@@ -1,6 +1,7 @@
 //! Packets and instruction flow as text, JSON and CSV.
 
 mod calls;
+mod dump;
 mod fields;
 mod flow;
 mod line;
@@ -8,7 +9,8 @@ mod packets;
 mod totals;
 
 pub use calls::{CallPrinter, write_outline};
+pub use dump::{DumpStyle, Dumper};
 pub use flow::{BlockPrinter, BranchPrinter, InstructionPrinter, IpPrinter};
 pub use line::unknown_cpu;
 pub use packets::{PacketPrinter, RecordPrinter};
-pub use totals::{write_counts, write_edges, write_summary};
+pub use totals::{write_edges, write_summary};

@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::line::{Value, push_hex, push_number, push_record};
 use crate::analysis::flow::{Edges, Summary};
-use crate::output::{Format, escape};
-use crate::trace::raw::Totals;
+use crate::escape;
+use crate::output::Format;
+use crate::trace::Totals;
 
 const FUNCTIONS_SHOWN: usize = 15;
 
@@ -56,7 +57,7 @@ pub fn write_summary(
                 writeln!(out, "\n{:>14}  {:>7}  hottest functions", "instructions", "share")?;
             }
             hottest.iter().try_for_each(|(function, count)| {
-                let share = 100.0 * *count as f64 / summary.instructions as f64;
+                let share = crate::words::percent(*count, summary.instructions);
                 let unnamed = || format!("[page {:#x}]", function.address).into();
                 let name = function.symbol.as_deref().map_or_else(unnamed, escape::terminal);
                 writeln!(out, "{count:>14}  {share:>6.2}%  {name}")

@@ -2,6 +2,7 @@
 //!
 //! Damage never ends a reading. It goes to [`Diagnostics`], and every whole record is delivered.
 
+mod batch;
 mod bytes;
 mod checksum;
 mod digest;
@@ -9,9 +10,11 @@ mod event;
 mod features;
 mod header;
 mod inflate;
+mod merge;
 mod order;
 mod pipe;
 mod split;
+mod timed;
 mod tracepoint;
 
 use std::fs::File;
@@ -20,15 +23,17 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
-use ptdec_core::perf::{Record, RecordType};
+use ptdec_core::perf::Record;
 
+pub(crate) use self::batch::Records;
 pub use self::bytes::Bytes;
 pub(crate) use self::digest::Item;
 pub use self::event::{Event, Events};
 pub use self::features::{BuildIdEntry, Feature, Features};
 pub use self::header::{Form, Header, is_recording};
+pub(crate) use self::order::Order;
 pub use self::tracepoint::{Field, Tracepoint, read_formats};
-use self::{checksum::Rounds, inflate::Inflater, order::Queue, pipe::Stream, split::Splitter};
+use self::{checksum::Rounds, inflate::Inflater, pipe::Stream, split::Splitter};
 use crate::diagnostics::Diagnostics;
 use crate::sys::MappedFile;
 
@@ -57,6 +62,15 @@ struct Part {
     /// For a stream, what has been read so far.
     records: Bytes,
     offset: u64,
+}
+
+/// How the records are gone through.
+#[derive(Clone, Copy)]
+struct Pass<'a> {
+    diagnostics: &'a Diagnostics,
+    checks_sums: bool,
+    /// As in [`Splitter`].
+    keeps_rounds: bool,
 }
 
 /// An open recording.
@@ -166,55 +180,47 @@ impl Reader {
     pub fn in_file_order(
         &self,
         diagnostics: &Diagnostics,
-        mut visit: impl FnMut(Stored<'_>) -> Result<()>,
+        visit: impl FnMut(Stored<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.parts.iter().try_for_each(|part| self.read_part(part, diagnostics, &mut visit))
+        let pass = Pass { diagnostics, checks_sums: true, keeps_rounds: false };
+        self.read(pass, visit)
     }
 
-    /// Visits the records in the order of their times, each with its time. Equal times keep the
-    /// file's order, and a record without a time comes as soon as it is read.
-    pub fn in_time_order(
-        &self,
-        diagnostics: &Diagnostics,
-        mut visit: impl FnMut(Stored<'_>, Option<u64>) -> Result<()>,
-    ) -> Result<()> {
-        let mut queue = Queue::new(&self.header, diagnostics);
-        let has_rounds = self.header.form != Form::Directory;
-        self.in_file_order(diagnostics, |stored| match queue.time(&stored.record) {
-            Some(time) if queue.extend_run(stored, time) => Ok(()),
-            Some(time) => queue.start_run(stored, time, &mut visit),
-            None => {
-                visit(stored, None)?;
-                let is_round = has_rounds && stored.record.kind() == RecordType::FINISHED_ROUND;
-                if is_round { queue.finish_round(&mut visit) } else { Ok(()) }
-            }
-        })?;
-        queue.deliver_until(u64::MAX, &mut visit)
+    fn read(&self, pass: Pass<'_>, mut visit: impl FnMut(Stored<'_>) -> Result<()>) -> Result<()> {
+        self.parts.iter().try_for_each(|part| self.read_part(part, pass, &mut visit))
     }
 
     fn read_part(
         &self,
         part: &Part,
-        diagnostics: &Diagnostics,
+        Pass { diagnostics, checks_sums, keeps_rounds }: Pass<'_>,
         visit: &mut impl FnMut(Stored<'_>) -> Result<()>,
     ) -> Result<()> {
         let mut splitter = Splitter::new(&self.header, part.name.clone(), part.offset, diagnostics);
+        splitter.keeps_rounds = keeps_rounds;
         let mut inflater = Inflater::new(&self.header, &part.name, diagnostics);
         let mut rounds = Rounds::new(&self.header, part, diagnostics);
         let mut stream = self.take_stream()?;
         let mut chunk = part.records.clone();
         loop {
             let is_last = stream.as_ref().is_none_or(Stream::has_ended);
-            let used = splitter.split(&chunk, is_last, |stored| {
-                if !stored.record.kind().is_from_kernel() {
-                    rounds.check(stored);
-                    return inflater.visit(stored, visit);
-                }
-                if inflater.has_pending() {
-                    inflater.drain(false, visit)?;
-                }
-                visit(stored)
-            })?;
+            let used = splitter.split(
+                &chunk,
+                is_last,
+                #[inline(always)]
+                |stored| {
+                    if !stored.record.kind().is_from_kernel() {
+                        if checks_sums {
+                            rounds.check(stored);
+                        }
+                        return inflater.visit(stored, visit);
+                    }
+                    if inflater.has_pending() {
+                        inflater.drain(false, visit)?;
+                    }
+                    visit(stored)
+                },
+            )?;
             let Some(stream) = stream.as_mut().filter(|_| !is_last) else { break };
             rounds.leave_chunk(&chunk[..used]);
             chunk = stream.read_more(chunk[used..].to_vec())?.into();

@@ -6,14 +6,15 @@
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::fs::File;
 use std::io::Write;
+use std::ops::Range;
 
 use anyhow::{Context, Result};
-use ptdec_core::perf::{AttrFlags, Record};
+use ptdec_core::perf::{AttrFlags, Record, RecordType, SampleFormat};
 
-use super::split::RELEASE_STEP;
+use super::batch::Outlet;
+use super::merge::merge;
 use super::{Bytes, Header, Stored};
 use crate::diagnostics::Diagnostics;
 use crate::sys::MappedFile;
@@ -23,17 +24,29 @@ const MOST_RUNS: usize = 1 << 20;
 /// What a round holds beyond this, of piped or decompressed records, waits in temporary files.
 const MOST_HEAP: usize = 16 << 20;
 const SPILL_SIZE: usize = 32 << 20;
+/// The pages of finished rounds are given back in steps of at least this size.
+const LEAST_RELEASED: usize = 1 << 20;
+
+/// How much of the order of time is needed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Exact,
+    /// Samples may pass each other, but no other record.
+    SamplesMayPass,
+}
 
 /// Records that lie side by side, in time order.
-struct Run {
+pub struct Run {
     /// Of the next record.
-    time: u64,
+    pub time: u64,
     /// Breaks ties: runs are numbered in file order.
     number: u64,
-    /// Of the next record.
-    offset: u64,
-    at: usize,
-    bytes: Bytes,
+    /// Of the first byte.
+    pub offset: u64,
+    /// Where the next record is.
+    pub at: usize,
+    pub bytes: Bytes,
+    has_only_samples: bool,
 }
 
 impl Ord for Run {
@@ -62,6 +75,8 @@ pub struct Queue<'a> {
     header: &'a Header,
     diagnostics: &'a Diagnostics,
     is_timed: bool,
+    order: Order,
+    pub outlet: Outlet<'a>,
     waiting: BinaryHeap<Run>,
     /// The run that is still growing; its `bytes` are its whole chunk.
     open: Option<Run>,
@@ -71,22 +86,34 @@ pub struct Queue<'a> {
     /// The greatest time so far, and what that was at the last FINISHED_ROUND.
     latest: u64,
     latest_at_round: u64,
+    /// The places in a mapped file from which its pages are resident, and of that FINISHED_ROUND.
+    resident: Range<usize>,
     heap_bytes: usize,
     spill: Option<(File, Bytes, usize)>,
 }
 
 impl<'a> Queue<'a> {
-    pub fn new(header: &'a Header, diagnostics: &'a Diagnostics) -> Self {
+    pub fn new(
+        header: &'a Header,
+        order: Order,
+        diagnostics: &'a Diagnostics,
+        outlet: Outlet<'a>,
+    ) -> Self {
+        // A sample with counter values is weighed against the one before it.
+        let has_counters = header.events.iter().any(|event| event.has(SampleFormat::READ));
         Self {
             header,
             diagnostics,
             is_timed: is_timed(header),
+            order: if has_counters { Order::Exact } else { order },
+            outlet,
             waiting: BinaryHeap::new(),
             open: None,
             open_end: (0, 0),
             runs: 0,
             latest: 0,
             latest_at_round: 0,
+            resident: 0..0,
             heap_bytes: 0,
             spill: None,
         }
@@ -98,41 +125,45 @@ impl<'a> Queue<'a> {
         time(self.header, record).filter(|_| self.is_timed)
     }
 
-    /// Adds `stored` to the open run, if it continues that.
+    /// Takes a record that has a time.
     #[inline(always)]
-    pub fn extend_run(&mut self, stored: Stored<'_>, time: u64) -> bool {
-        let range = stored.record.as_bytes().as_ptr_range();
-        let continues = range.start.addr() == self.open_end.0
-            && time >= self.open_end.1
-            && stored.holder.position(stored.record.as_bytes()) > 0;
-        if continues {
-            self.open_end = (range.end.addr(), time);
+    pub fn add(
+        &mut self,
+        Stored { record, offset, holder, .. }: Stored<'_>,
+        time: u64,
+    ) -> Result<()> {
+        let range = record.as_bytes().as_ptr_range();
+        // Two chunks can lie side by side, but a run lies in one.
+        if range.start.addr() != self.open_end.0
+            || time < self.open_end.1
+            || holder.position(record.as_bytes()) == 0
+        {
+            self.start_run(holder, holder.position(record.as_bytes()), offset, time)?;
         }
-        continues
+        self.open_end = (range.end.addr(), time);
+        if record.kind() != RecordType::SAMPLE
+            && let Some(run) = &mut self.open
+        {
+            run.has_only_samples = false;
+        }
+        Ok(())
     }
 
     #[inline(never)]
-    pub fn start_run(
-        &mut self,
-        stored: Stored<'_>,
-        time: u64,
-        visit: &mut impl FnMut(Stored<'_>, Option<u64>) -> Result<()>,
-    ) -> Result<()> {
+    fn start_run(&mut self, holder: &Bytes, at: usize, offset: u64, time: u64) -> Result<()> {
         self.close_run()?;
         if self.waiting.len() > MOST_RUNS {
             self.diagnostics.gap(format!(
-                "{}: over {MOST_RUNS} records are out of order before offset {:#x}\n  \
+                "{}: over {MOST_RUNS} records are out of order before offset {offset:#x}\n  \
                  all are used, but some may come too early",
-                self.header.name, stored.offset
+                self.header.name
             ));
             let mut times: Vec<_> = self.waiting.iter().map(|run| run.time).collect();
-            self.deliver_until(*times.select_nth_unstable(MOST_RUNS / 2).1, visit)?;
+            self.deliver_until(*times.select_nth_unstable(MOST_RUNS / 2).1)?;
         }
-        let (record, bytes) = (stored.record.as_bytes(), stored.holder.clone());
         self.runs += 1;
-        self.open_end = (record.as_ptr_range().end.addr(), time);
-        let at = bytes.position(record);
-        self.open = Some(Run { time, number: self.runs, offset: stored.offset, at, bytes });
+        let (number, bytes) = (self.runs, holder.clone());
+        self.open = Some(Run { time, number, offset, at, bytes, has_only_samples: true });
         Ok(())
     }
 
@@ -171,44 +202,34 @@ impl<'a> Queue<'a> {
     }
 
     /// Every ring has been read once more, so nothing older than the last round's end can come.
-    pub fn finish_round(
-        &mut self,
-        visit: &mut impl FnMut(Stored<'_>, Option<u64>) -> Result<()>,
-    ) -> Result<()> {
-        self.deliver_until(self.latest_at_round, visit)?;
+    pub fn finish_round(&mut self, round: Stored<'_>) -> Result<()> {
+        self.deliver_until(self.latest_at_round)?;
         (self.latest_at_round, self.heap_bytes) = (self.latest, 0);
+        let holder = round.holder;
+        if !holder.is_on_heap() {
+            if self.resident.len() >= LEAST_RELEASED {
+                self.outlet.release(holder.part(&holder[self.resident.clone()]));
+                self.resident.start = self.resident.end;
+            }
+            self.resident.end = holder.position(round.record.as_bytes());
+        }
         Ok(())
     }
 
     #[inline(never)]
-    pub fn deliver_until(
-        &mut self,
-        limit: u64,
-        visit: &mut impl FnMut(Stored<'_>, Option<u64>) -> Result<()>,
-    ) -> Result<()> {
+    pub fn deliver_until(&mut self, limit: u64) -> Result<()> {
         self.close_run()?;
-        let header = self.header;
-        while let Some(mut first) = self.waiting.peek_mut().filter(|run| run.time <= limit) {
-            let run = &mut *first;
-            let bytes: &[u8] = &run.bytes;
-            // The run was checked when it was made, but a mapped file can change.
-            let mut next = None;
-            if let Ok(record) = Record::parse(&bytes[run.at..], header.order) {
-                let stored =
-                    Stored { record, offset: run.offset, payload: &bytes[..0], holder: &run.bytes };
-                visit(stored, Some(run.time))?;
-                let size = record.as_bytes().len();
-                (run.at, run.offset) = (run.at + size, run.offset + size as u64);
-                if run.at % RELEASE_STEP < size {
-                    run.bytes.release(&bytes[run.at - RELEASE_STEP..run.at]);
-                }
-                next = Record::parse(&bytes[run.at..], header.order).ok();
-            }
-            match next.and_then(|record| time(header, &record)) {
-                Some(time) => run.time = time,
-                None => drop(PeekMut::pop(first)),
-            }
+        let mut due = Vec::new();
+        while self.waiting.peek().is_some_and(|run| run.time <= limit) {
+            due.extend(self.waiting.pop());
         }
+        due.sort_unstable_by_key(|run| run.number);
+        // One run after another is faster to read, and keeps each thread's samples together.
+        let needs_merge = self.order == Order::Exact || due.iter().any(|run| !run.has_only_samples);
+        for runs in due.chunks_mut(if needs_merge { usize::MAX } else { 1 }) {
+            merge(self.header, runs, limit, &mut self.outlet)?;
+        }
+        self.waiting.extend(due.into_iter().filter(|run| is_real(&run.time)));
         Ok(())
     }
 }

@@ -45,6 +45,8 @@ pub struct Splitter<'a> {
     /// Of the current chunk's first byte.
     offset: u64,
     loss: Option<Loss>,
+    /// Whether the reader gives back the pages of short rounds itself, since it needs them again.
+    pub keeps_rounds: bool,
 }
 
 impl<'a> Splitter<'a> {
@@ -54,7 +56,7 @@ impl<'a> Splitter<'a> {
         offset: u64,
         diagnostics: &'a Diagnostics,
     ) -> Self {
-        Self { header, name, diagnostics, offset, loss: None }
+        Self { header, name, diagnostics, offset, loss: None, keeps_rounds: false }
     }
 
     /// How far it has come.
@@ -69,7 +71,7 @@ impl<'a> Splitter<'a> {
 
     /// Visits the records in `chunk` and returns how many bytes it used. The next chunk must
     /// start with the rest.
-    #[inline]
+    #[inline(always)]
     pub fn split(
         &mut self,
         chunk: &Bytes,
@@ -87,17 +89,23 @@ impl<'a> Splitter<'a> {
                 }
             }
             let rest = &bytes[at..];
-            let (record, payload) = match Record::parse(rest, order) {
-                Ok(record) if is_ordinary(&record) => (record, &rest[..0]),
-                parsed => match self.examine(parsed, rest, at, is_last) {
-                    Some(found) => found,
-                    None if self.loss.is_some() => continue,
-                    None => break,
-                },
-            };
-            visit(Stored { record, offset: self.offset + at as u64, payload, holder: chunk })?;
-            search_from = at + payload.len() + 8;
-            at += record.as_bytes().len() + payload.len();
+            let offset = self.offset + at as u64;
+            if let Ok(record) = Record::parse(rest, order)
+                && is_ordinary(&record)
+            {
+                // Apart from the other kinds, so that its fields stay in registers.
+                visit(Stored { record, offset, payload: &rest[..0], holder: chunk })?;
+                (search_from, at) = (at + 8, at + record.as_bytes().len());
+            } else if let Some((record, payload)) = self.examine(rest, at, is_last) {
+                visit(Stored { record, offset, payload, holder: chunk })?;
+                search_from = at + payload.len() + 8;
+                at += record.as_bytes().len() + payload.len();
+                if self.keeps_rounds && record.kind() == RecordType::FINISHED_ROUND {
+                    released = at;
+                }
+            } else if self.loss.is_none() {
+                break;
+            }
             if at > released + RELEASE_STEP {
                 chunk.release(&bytes[released..at]);
                 released = at;
@@ -115,13 +123,12 @@ impl<'a> Splitter<'a> {
     #[inline(never)]
     fn examine<'b>(
         &mut self,
-        parsed: Result<Record<'b>, Error>,
         rest: &'b [u8],
         at: usize,
         is_last: bool,
     ) -> Option<(Record<'b>, &'b [u8])> {
         let start = self.offset + at as u64;
-        let cause = match parsed {
+        let cause = match Record::parse(rest, self.header.order) {
             Err(Error::Truncated) if !is_last => return None,
             Err(error) => error.to_string(),
             Ok(record) if record.kind().name().is_some() && !record.kind().is_from_kernel() => {

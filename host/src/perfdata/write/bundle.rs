@@ -1,7 +1,7 @@
 //! A recording and its binaries in one tar file.
 //!
-//! The first member is `perf.data`. Then come `kallsyms`, if the kernel was recorded, and the
-//! tree `symfs/`, which serves as `--symfs` for ptdec and for perf.
+//! The first member is `perf.data`. Then come `version`, `kallsyms` if the kernel was recorded, and
+//! the tree `symfs/`, which serves as `--symfs` for ptdec and for perf.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -15,6 +15,9 @@ use super::Destination;
 use crate::diagnostics::Diagnostics;
 
 const DATA: &str = "perf.data";
+const VERSION: &str = "version";
+/// It changes only when an older ptdec would misread the bundle; new members alone do not count.
+const OUR_VERSION: &[u8] = b"1\n";
 const KALLSYMS: &str = "kallsyms";
 const SYMFS: &str = "symfs";
 const MOST_MEMBERS: usize = 100_000;
@@ -37,11 +40,18 @@ pub fn unpack(path: &Path, diagnostics: &Diagnostics) -> Result<Option<Unpacked>
     let folder = folder.context("cannot make a folder to unpack the bundle in; set TMPDIR")?;
     if let Err(error) = extract(path, folder.path()) {
         diagnostics.damage(format_args!(
-            "cannot unpack all of the bundle {}: {error:#}\n  what comes before that is used; copy it again",
+            "cannot unpack all of the bundle {}: {error:#}\n  \
+             what comes before that is used; copy it again",
             path.display()
         ));
     }
-    let [data, symfs, kallsyms] = [DATA, SYMFS, KALLSYMS].map(|name| folder.path().join(name));
+    let [data, version, symfs, kallsyms] =
+        [DATA, VERSION, SYMFS, KALLSYMS].map(|name| folder.path().join(name));
+    ensure!(
+        !is_newer(&version),
+        "the bundle {} is from a newer ptdec\n  read it with that one",
+        path.display()
+    );
     fs::create_dir_all(&symfs)?;
     Ok(Some(Unpacked {
         data,
@@ -49,6 +59,13 @@ pub fn unpack(path: &Path, diagnostics: &Diagnostics) -> Result<Option<Unpacked>
         kallsyms: kallsyms.is_file().then_some(kallsyms),
         _folder: folder,
     }))
+}
+
+/// A bundle that is cut short may lack its `version`, or the end of it.
+fn is_newer(version: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = File::open(version).and_then(|file| file.take(16).read_to_end(&mut start));
+    read.is_ok() && !OUR_VERSION.starts_with(&start)
 }
 
 fn is_bundle(path: &Path) -> bool {
@@ -89,6 +106,7 @@ impl Packer {
         let tar = tar::Builder::new(BufWriter::new(destination.file.try_clone()?));
         let mut packer = Self { tar, destination, names: HashSet::new() };
         packer.add(DATA.into(), recording)?;
+        packer.add(VERSION.into(), OUR_VERSION)?;
         Ok(packer)
     }
 

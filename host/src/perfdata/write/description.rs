@@ -57,7 +57,7 @@ impl Description {
     }
 
     /// Adds a file's build id. One of more than 20 bytes cannot be stored, and is left out.
-    pub fn add_build_id(&mut self, path: &[u8], id: &[u8], mode: CpuMode) {
+    pub(crate) fn add_build_id(&mut self, path: &[u8], id: &[u8], mode: CpuMode) {
         let mut entry = BuildId { pid: -1, size: id.len() as u8, ..BuildId::default() };
         let Some(place) = entry.id.get_mut(..id.len()) else { return };
         place.copy_from_slice(id);

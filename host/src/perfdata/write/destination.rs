@@ -51,7 +51,7 @@ impl Destination {
     }
 
     /// An empty file that is already open. `name` is for messages.
-    pub fn from_file(mut file: File, name: &Path) -> Self {
+    pub(crate) fn from_file(mut file: File, name: &Path) -> Self {
         let is_pipe = file.stream_position().is_err();
         Self { file, path: name.to_owned(), is_pipe, staged: None }
     }

@@ -7,8 +7,7 @@
 //! Each round ends in a checksum, and the header is rewritten after it. The features that are
 //! known at the start are also stored before the records, where a killed writer leaves them.
 
-pub mod archive;
-pub mod bundle;
+pub(crate) mod bundle;
 mod compress;
 mod container;
 mod description;

@@ -131,7 +131,7 @@ impl Writer {
     }
 
     /// Writes out what waits, without ending the round.
-    pub fn spill(&mut self) -> Result<()> {
+    pub(crate) fn spill(&mut self) -> Result<()> {
         self.write_round()?;
         self.spilled.0.update(&self.round);
         self.spilled.1 += self.round.len() as u64;

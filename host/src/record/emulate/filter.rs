@@ -54,7 +54,8 @@ impl Filter {
             let name = name.trim().to_owned();
             if !matches!(keyword, "filter" | "under") || name.is_empty() || name.starts_with("0x") {
                 bail!(Usage(format!(
-                    "--emulate cannot filter by `{}`\n  give FUNCTION, 'FUNCTION @ FILE', or 'under FUNCTION' for its callees too",
+                    "--emulate cannot filter by `{}`\n  \
+                     give FUNCTION, 'FUNCTION @ FILE', or 'under FUNCTION' for its callees too",
                     part.trim()
                 )));
             }
@@ -63,7 +64,8 @@ impl Filter {
         }
         if wishes.len() > MOST_FUNCTIONS {
             bail!(Usage(format!(
-                "--emulate has debug registers for {MOST_FUNCTIONS} functions\n  trace a common caller with --filter 'under FUNCTION'"
+                "--emulate has debug registers for {MOST_FUNCTIONS} functions\n  \
+                 trace a common caller with --filter 'under FUNCTION'"
             )));
         }
         Ok(Self { wishes, files: FxHashMap::default(), has_warned: false })
@@ -94,7 +96,11 @@ impl Filter {
         }
         if sites.functions.len() > MOST_FUNCTIONS && !std::mem::replace(&mut self.has_warned, true)
         {
-            diagnostics.gap(format_args!("the filter matches {} functions, and only {MOST_FUNCTIONS} are traced\n  say which: --filter 'FUNCTION @ FILE'", sites.functions.len()));
+            diagnostics.gap(format_args!(
+                "the filter matches {} functions, and only {MOST_FUNCTIONS} are traced\n  \
+                 say which: --filter 'FUNCTION @ FILE'",
+                sites.functions.len()
+            ));
         }
         sites.functions.truncate(MOST_FUNCTIONS);
         Ok(sites)
@@ -150,7 +156,8 @@ impl Filter {
             near => format!("did you mean {}?", near.join(", ")),
         };
         bail!(
-            "the program and its libraries have no function `{name}`, so it was not traced\n  {advice}"
+            "the program and its libraries have no function `{name}`, so it was not traced\n  \
+             {advice}"
         )
     }
 }

@@ -69,8 +69,12 @@ pub fn record(
     }
     let mut answer = Vec::new();
     twin.answer.read_to_end(&mut answer)?;
-    let answer: Result<_, String> = serde_json::from_slice(&answer)
-        .map_err(|_| anyhow!("the tracing process was killed, and the program with it\n  the file holds the trace up to its last flush"))?;
+    let answer: Result<_, String> = serde_json::from_slice(&answer).map_err(|_| {
+        anyhow!(
+            "the tracing process was killed, and the program with it\n  \
+             the file holds the trace up to its last flush"
+        )
+    })?;
     let (exit_code, bytes) = answer.map_err(anyhow::Error::msg)?;
     Ok(Summary { exit_code, bytes, ..Summary::default() })
 }
@@ -135,7 +139,9 @@ impl Run<'_> {
         let output = Output::create(self.options, events, destination)?;
         stepping::become_tracer(TICK).context("cannot set a timer")?;
         Tracee(command.child.pid).seize().context(
-            "cannot trace the command with ptrace\n  kernel.yama.ptrace_scope must be below 2, a container must allow ptrace, and no debugger may be following ptdec",
+            "cannot trace the command with ptrace\n  \
+             kernel.yama.ptrace_scope must be below 2, a container must allow ptrace, and no \
+             debugger may be following ptdec",
         )?;
         let interprets = std::env::var_os(METHOD_VARIABLE).is_none_or(|method| method != "step");
         let mut tracer =

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::stream::Stream;
 use crate::event::{Event, Tracer};
+use crate::image::is_jit_dump;
 use crate::perfdata::read::Feature;
 use crate::perfdata::write::{Destination, Writer};
 use crate::record::auxtrace::{self, Settings};
@@ -43,6 +44,7 @@ pub struct Output {
     told: FxHashMap<i32, Vec<procfs::Map>>,
     /// The emulated time: a nanosecond for each instruction, and the real time between them.
     pub now: u64,
+    has_jit_dump: bool,
 }
 
 fn encoder_config(event: &Event) -> Option<EncoderConfig> {
@@ -83,7 +85,15 @@ impl Output {
         )?;
         let (files, rings, told) = Default::default();
         let (config, now) = (encoder_config(&events[0]), read_clock(libc::CLOCK_MONOTONIC)?.0);
-        Ok(Self { writer, files, config, rings, rings_made: 0, told, now })
+        Ok(Self { writer, files, config, rings, rings_made: 0, told, now, has_jit_dump: false })
+    }
+
+    /// A jitdump is stamped with the real time, which the trace's must then keep up with.
+    pub fn keep_up(&mut self) -> Result<()> {
+        if self.has_jit_dump {
+            self.now = self.now.max(read_clock(libc::CLOCK_MONOTONIC)?.0);
+        }
+        Ok(())
     }
 
     /// A thread's stream, and the clock.
@@ -146,6 +156,7 @@ impl Output {
             .collect();
         let told = self.told.insert(task.pid, code.clone()).unwrap_or_default();
         for map in code.iter().filter(|map| !told.contains(map)) {
+            self.has_jit_dump |= is_jit_dump(&map.name.to_string_lossy());
             self.separate(task.pid)?;
             let id = self.stamp(task, TRACKING_ID);
             synthesize::map(&mut self.writer, &mut self.files, task, map, &id)?;

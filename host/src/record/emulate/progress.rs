@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
-use indicatif::{HumanCount, ProgressBar};
+use indicatif::ProgressBar;
 
 use super::tracer::Totals;
+use crate::words::grouped;
 
 /// A line on standard error that appears after a second, and only on a terminal.
 pub struct Progress {
@@ -32,14 +33,14 @@ impl Progress {
         format!(
             "emulated {}, {} of them by single steps",
             self.so_far(totals),
-            HumanCount(totals.steps)
+            grouped(totals.steps)
         )
     }
 
     fn so_far(&self, totals: Totals) -> String {
         format!(
             "{} instructions in {:.2} s",
-            HumanCount(totals.instructions),
+            grouped(totals.instructions),
             self.start.elapsed().as_secs_f64()
         )
     }

@@ -83,6 +83,7 @@ impl Tracer<'_> {
         let company = self.company(thread);
         let was_current = thread.space.borrow().is_current;
         self.update_maps(thread)?;
+        self.output.keep_up()?;
         match self.interpret(thread, &mut registers, company)? {
             (Halt::OutOfFocus, _) => self.set_free(thread, &registers),
             (Halt::At(op), _) if op.enters_kernel() => {
@@ -148,7 +149,11 @@ impl Tracer<'_> {
         thread.undo_stepping()?;
         if !thread.is_lost {
             let armed = thread.focus.arm(tracee, &thread.space.borrow().sites, registers.rsp);
-            armed.context("cannot set a breakpoint for --filter\n  a debugger or a watch may hold the debug registers; without --filter none is needed")?;
+            armed.context(
+                "cannot set a breakpoint for --filter\n  \
+                 a debugger or a watch may hold the debug registers; without --filter none is \
+                 needed",
+            )?;
         }
         thread.flight = Flight::Free;
         Ok(follow::resume(tracee.0, 0, thread.shows_calls())?)

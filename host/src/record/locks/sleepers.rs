@@ -10,10 +10,10 @@ use anyhow::Result;
 use ptdec_core::perf::{Attr, ByteOrder, CpuMode, Registers, Sample, Task, Words};
 
 use super::FUTEX_ENTER;
-use crate::analysis::locks::SLEEPING_AT_START;
-use crate::event::parse_number;
+use crate::perfdata::SLEEPING_AT_START;
 use crate::perfdata::write::Writer;
 use crate::sys::linux::procfs;
+use crate::words::parse_number;
 
 const ABI_64: u64 = 2;
 

@@ -230,6 +230,8 @@ fn untraceable(tid: i32, error: &std::io::Error) -> anyhow::Error {
         _ => "run as the process's user or as root; a container may need CAP_SYS_PTRACE".to_owned(),
     };
     anyhow!(
-        "cannot follow process {tid} to find where the names are loaded: {error}\n  {cause}\n  a breakpoint by address, mem:0xADDRESS, needs no such right"
+        "cannot follow process {tid} to find where the names are loaded: {error}\n  \
+         {cause}\n  \
+         a breakpoint by address, mem:0xADDRESS, needs no such right"
     )
 }

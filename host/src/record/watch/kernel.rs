@@ -25,7 +25,8 @@ impl Kernel {
         {
             ensure!(
                 own == running,
-                "{shown} is not the running kernel: its build id is {own}, not {running}\n  install the debug package for this kernel"
+                "{shown} is not the running kernel: its build id is {own}, not {running}\n  \
+                 install the debug package for this kernel"
             );
         }
         let listed =
@@ -89,7 +90,11 @@ impl Kernel {
         match &self.list {
             _ if self.vmlinux.is_some() => None,
             Ok(list) if list.kernel().entries().iter().any(is_variable) => None,
-            Ok(_) => Some("this kernel's kallsyms lists no variables (it was built without CONFIG_KALLSYMS_ALL): pass its ELF file as --vmlinux FILE".into()),
+            Ok(_) => Some(
+                "this kernel's kallsyms lists no variables (it was built without \
+                 CONFIG_KALLSYMS_ALL): pass its ELF file as --vmlinux FILE"
+                    .into(),
+            ),
             Err(why) => Some(why.clone()),
         }
     }

@@ -11,6 +11,9 @@ use crate::record::counting::Reading;
 use crate::record::session::Runner;
 use crate::record::target::Place;
 
+/// Ends the name, in a recording, of a breakpoint whose periods were scaled for lack of slots.
+const ESTIMATED: &str = " (estimated)";
+
 /// One breakpoint by name.
 #[derive(Clone, Debug, Default)]
 pub struct Watched {
@@ -39,7 +42,7 @@ impl Watched {
             event.attr.config2 = span.pieces().map(|piece| piece.length).take(4).max().unwrap_or(8);
         }
         if self.estimated {
-            event.name += crate::analysis::access::ESTIMATED;
+            event.name += ESTIMATED;
         }
     }
 }
@@ -127,7 +130,10 @@ impl Ledger {
                 readings.iter().filter(|reading| *estimated && reading.running == 0).count();
             if unseen > 0 {
                 let all = readings.len();
-                runner.diagnostics.gap(format_args!("{name}: {unseen} of its {all} pieces never had a turn, and are not counted; use --exact"));
+                runner.diagnostics.gap(format_args!(
+                    "{name}: {unseen} of its {all} pieces never had a turn, and are not \
+                     counted; use --exact"
+                ));
             }
         }
         self.watched

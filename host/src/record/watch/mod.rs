@@ -14,8 +14,9 @@ use anyhow::{Context, Result};
 use ptdec_core::perf::{AttrFlags, BreakpointType, ReadFormat};
 
 use self::bank::Bank;
-pub use self::kernel::Kernel;
-pub use self::ledger::{Ledger, Watched};
+pub(crate) use self::kernel::Kernel;
+pub(crate) use self::ledger::Ledger;
+pub use self::ledger::Watched;
 use self::modules::Files;
 use self::placing::Process;
 use super::open::Opener;

@@ -15,6 +15,7 @@ use crate::record::counting::Reading;
 use crate::record::session::Outlet;
 use crate::record::target::{Target, Who};
 use crate::types::names::{NameError, Place};
+use crate::words::did_you_mean;
 
 /// The most bytes that one name may cover.
 const LARGEST: u64 = 32 << 10;
@@ -165,12 +166,28 @@ impl Watches<'_> {
         let request = &self.requests[name];
         let (wanted, address) = (&request.named.name, place.address);
         let length = match (place.kind, request.event.attr.bp_type == BreakpointType::EXECUTE) {
-            (SymbolKind::ThreadLocal, _) => bail!("cannot watch `{wanted}`: it is thread-local, so it has another address in each thread\n  watch one thread's by address: -t TID -e mem:ADDRESS/LENGTH:w"),
-            (SymbolKind::Resolver, _) => bail!("cannot watch `{wanted}`: the loader picks one of several versions of it for this processor\n  name that version, as `ptdec report` or a debugger shows it"),
-            (SymbolKind::Data, true) => bail!("`{wanted}` is a variable, and is never executed\n  use w:{wanted} or rw:{wanted} (with `ptdec watch`: --access rw)"),
+            (SymbolKind::ThreadLocal, _) => bail!(
+                "cannot watch `{wanted}`: it is thread-local, so it has another address in each \
+                 thread\n  \
+                 watch one thread's by address: -t TID -e mem:ADDRESS/LENGTH:w"
+            ),
+            (SymbolKind::Resolver, _) => bail!(
+                "cannot watch `{wanted}`: the loader picks one of several versions of it for \
+                 this processor\n  \
+                 name that version, as `ptdec report` or a debugger shows it"
+            ),
+            (SymbolKind::Data, true) => bail!(
+                "`{wanted}` is a variable, and is never executed\n  \
+                 use w:{wanted} or rw:{wanted} (with `ptdec watch`: --access rw)"
+            ),
             (_, true) => return Ok(Span::instruction(address)),
             (SymbolKind::Data, false) => request.named.length.unwrap_or(place.size),
-            (_, false) => request.named.length.ok_or_else(|| anyhow!("`{wanted}` is a function, not a variable\n  to see its calls, use x:{wanted} (with `ptdec watch`: --access x)"))?,
+            (_, false) => request.named.length.ok_or_else(|| {
+                anyhow!(
+                    "`{wanted}` is a function, not a variable\n  \
+                     to see its calls, use x:{wanted} (with `ptdec watch`: --access x)"
+                )
+            })?,
         };
         if request.named.length.is_none() && (is_bound || length == 0) {
             let room = if length == 0 { 8 } else { length.min(8) };
@@ -179,12 +196,16 @@ impl Watches<'_> {
                 .next()
                 .unwrap_or(Span { address, length: 1 });
             let length = piece.length;
-            self.opener.diagnostics.note(format_args!("the size of `{wanted}` is not known, so {length} bytes are watched; for another length, write {wanted}/LENGTH"));
+            self.opener.diagnostics.note(format_args!(
+                "the size of `{wanted}` is not known, so {length} bytes are watched; for \
+                 another length, write {wanted}/LENGTH"
+            ));
             return Ok(piece);
         }
         ensure!(
             length <= LARGEST,
-            "`{wanted}` has {length} bytes, and at most {LARGEST} can be watched\n  name a member or an element, or its start as {wanted}/LENGTH"
+            "`{wanted}` has {length} bytes, and at most {LARGEST} can be watched\n  \
+             name a member or an element, or its start as {wanted}/LENGTH"
         );
         Ok(Span { address, length })
     }
@@ -357,7 +378,8 @@ impl Watches<'_> {
         let wanted = &self.requests[name].named.name;
         if let Some(file) = self.files.private_holder(name) {
             return format!(
-                "only {file} has a `{wanted}`, for its own use, and it was not watched\n  to watch it, write {file}:{wanted}"
+                "only {file} has a `{wanted}`, for its own use, and it was not watched\n  \
+                 to watch it, write {file}:{wanted}"
             );
         }
         let has_program = self.command.is_some() || self.setup.scope != Scope::System;
@@ -371,9 +393,11 @@ impl Watches<'_> {
             near = kernel.near_matches(wanted);
         }
         if !near.is_empty() {
-            message += &format!("\n  did you mean {}?", near.join(", "));
+            message += &did_you_mean(&near);
         } else if has_program {
-            message += "\n  a stripped program needs its debug file, and the compiler may have optimised the name away";
+            message += "\n  \
+                 a stripped program needs its debug file, and the compiler may have optimised \
+                 the name away";
         }
         let blind_spot = self.kernel.as_ref().and_then(Kernel::blind_spot);
         if let Some(why) = blind_spot.filter(|_| self.requests[name].event.is_data_breakpoint()) {

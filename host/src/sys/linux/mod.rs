@@ -2,20 +2,20 @@
 
 mod child;
 mod event;
-pub mod follow;
+pub(crate) mod follow;
 pub mod procfs;
 mod ring;
 mod signals;
 #[cfg(target_arch = "x86_64")]
-pub mod stepping;
+pub(crate) mod stepping;
 mod system;
 
 use std::io;
 
-pub use child::{Child, Exit, Wakeup, next_wakeup};
-pub use event::EventFd;
-pub use ring::{KernelRing, RingMap};
-pub use signals::Signals;
+pub(crate) use child::{Child, Exit, Wakeup, next_wakeup};
+pub(crate) use event::EventFd;
+pub(crate) use ring::{KernelRing, RingMap};
+pub(crate) use signals::Signals;
 pub use system::*;
 
 /// Turns the C convention, -1 and `errno`, into a result.

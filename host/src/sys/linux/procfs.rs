@@ -108,11 +108,11 @@ pub fn is_running(tid: i32) -> bool {
 }
 
 /// A thread of the process that has not ended. The first may end before the others.
-pub fn running_thread(pid: i32) -> Option<i32> {
+pub(crate) fn running_thread(pid: i32) -> Option<i32> {
     if is_running(pid) { Some(pid) } else { threads(pid).into_iter().find(|&tid| is_running(tid)) }
 }
 
-pub fn thread_name(tid: i32) -> Option<Vec<u8>> {
+pub(crate) fn thread_name(tid: i32) -> Option<Vec<u8>> {
     let mut name = fs::read(format!("/proc/{tid}/comm")).ok()?;
     name.pop_if(|byte| *byte == b'\n');
     Some(name)
@@ -126,7 +126,7 @@ pub fn kernel_setting(name: &str) -> Option<i64> {
 pub const CAP_SYS_ADMIN: u32 = 21;
 pub const CAP_PERFMON: u32 = 38;
 
-pub fn has_capability(capability: u32) -> bool {
+pub(crate) fn has_capability(capability: u32) -> bool {
     let status = text("/proc/self/status");
     let bits = field(&status, "CapEff").and_then(|bits| u64::from_str_radix(bits, 16).ok());
     bits.is_some_and(|bits| bits >> capability & 1 != 0)

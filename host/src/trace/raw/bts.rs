@@ -6,11 +6,10 @@ use ptdec_core::x86::Mode;
 use ptdec_core::{Block, Branch, Cause, Error, Event, FlowSink};
 
 use super::losses::{Losses, Problem, SUPPLY_CODE};
-use super::settings::Shard;
 use super::source::Source;
-use super::view::{Totals, View};
 use crate::diagnostics::{Diagnostics, Usage};
 use crate::image::ImageSet;
+use crate::trace::{Shard, Totals, View};
 
 const CACHE_WORDS: usize = 1 << 16;
 

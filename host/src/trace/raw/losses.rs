@@ -9,8 +9,8 @@ use anyhow::{Result, bail};
 use ptdec_core::{Cause, Error};
 
 use super::source::Source;
-use super::view::Totals;
 use crate::diagnostics::Diagnostics;
+use crate::trace::Totals;
 
 /// Addresses closer than this are taken to be in one binary.
 const CLUSTER_BITS: u32 = 21;

@@ -6,8 +6,8 @@ use ptdec_pt::{Config, Packet, PacketDecoder, PacketKind, PacketSink};
 
 use super::losses::{Clusters, Losses, Problem, SUPPLY_CODE};
 use super::source::Source;
-use super::view::Totals;
 use crate::diagnostics::Diagnostics;
+use crate::trace::Totals;
 
 /// The most bytes that are decoded between two flushes.
 const BATCH: usize = 32 << 10;

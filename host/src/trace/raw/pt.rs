@@ -1,21 +1,24 @@
 //! Decodes a raw PT dump into a view.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use ptdec_core::{Block, Error, Event, EventKind, FlowSink};
-use ptdec_pt::{Config, FlowDecoder, Memo};
+use ptdec_pt::{Config, FlowDecoder, Memo, find_psb};
 
 use super::losses::{Losses, Problem};
-use super::parallel::Plan;
-use super::settings::Shard;
 use super::source::Source;
-use super::view::{Totals, View};
 use crate::diagnostics::{Diagnostics, Usage};
 use crate::image::ImageSet;
 use crate::progress::Progress;
-use crate::trace::Work;
+use crate::trace::parallel::{Decoding, Lanes, Pace, Tools};
+use crate::trace::{Discard, Shard, Totals, View, Work};
 
 /// A part is taken when it has this many problems, so that damage cannot fill the memory.
 const MOST_PROBLEMS: usize = 4096;
+/// Text is a hundred times larger than its trace.
+const TEXT_PART: u64 = 16 << 10;
+const RELEASE_STEP: usize = 2 << 20;
 
 /// Decodes `shard` of `source` on up to `jobs` threads, each with a view from `new_view`, and gives
 /// the parts to `consume` in order. They join to the same result for any number of threads.
@@ -23,7 +26,7 @@ pub fn decode_pt<V: View>(
     source: &mut Source,
     images: &ImageSet,
     mut config: Config,
-    Work { jobs, shard }: Work,
+    work: Work,
     diagnostics: &Diagnostics,
     new_view: impl Fn() -> V + Sync,
     mut consume: impl FnMut(V::Part) -> Result<()>,
@@ -37,102 +40,159 @@ pub fn decode_pt<V: View>(
         output.problems.into_iter().for_each(|problem| losses.add(problem));
         consume(output.part)
     };
-    let mut storage = vec![0; Memo::HOST_WORDS];
-    let mut worker = Worker::new(images, &mut storage, new_view());
-    let mut decoder = FlowDecoder::new(config);
+    let dump = Dump { trace: &[], config, images, new_view: &new_view };
     let bytes = if let Some(trace) = source.bytes() {
-        let part = shard.of(trace.len());
-        let mut progress = Progress::new(Some(part.len() as u64), V::NEEDS_ORDER);
-        let plan = Plan { trace, config, images, jobs: if V::HAS_MEMORY { 1 } else { jobs } };
-        decoder = plan.decode(part.clone(), &mut worker, &new_view, &mut deliver, |done| {
-            progress.set((done.end - part.start) as u64);
-            source.release(&trace[done]);
-        })?;
-        part.len() as u64
+        Dump { trace, ..dump }.decode_file(work, &mut deliver, |done| source.release(done))?
     } else {
-        ensure!(shard == Shard::ALL, Usage("--shard needs a binary file, not a stream".into()));
-        source.for_each_chunk(V::NEEDS_ORDER, |chunk| {
-            worker.feed(&mut decoder, chunk, &mut deliver)?;
-            if V::NEEDS_ORDER { deliver(worker.take()) } else { Ok(()) }
-        })?
+        let only_files = Usage("--shard needs a binary file, not a stream".into());
+        ensure!(work.shard == Shard::ALL, only_files);
+        dump.decode_stream(source, &mut deliver)?
     };
-    if shard.index == shard.count {
-        worker.finish(&mut decoder, &mut deliver)?;
-    }
-    worker.sink.view.finish();
-    deliver(worker.take())?;
     losses.finish(bytes, packets)
 }
 
 /// What a stretch of trace gave.
-pub(super) struct Output<V: View> {
+struct Output<V: View> {
     part: V::Part,
     problems: Vec<Problem>,
     packets: u64,
 }
 
-/// One thread's memo and view.
-pub(super) struct Worker<'a, V> {
-    memo: Memo<'a>,
-    sink: ViewSink<'a, V>,
-    packets: u64,
+struct Dump<'a, V> {
+    /// Empty for a stream.
+    trace: &'a [u8],
+    config: Config,
+    images: &'a ImageSet,
+    new_view: &'a (dyn Fn() -> V + Sync),
 }
 
-impl<'a, V: View> Worker<'a, V> {
-    pub fn new(images: &'a ImageSet, storage: &'a mut [u64], view: V) -> Self {
-        let sink = ViewSink { view, images, problems: Vec::new() };
-        Self { memo: Memo::new(storage), sink, packets: 0 }
-    }
-
-    /// Decodes `chunk`, giving `deliver` the output each time that the view is full.
-    pub fn feed(
-        &mut self,
-        decoder: &mut FlowDecoder,
-        mut chunk: &[u8],
-        deliver: &mut impl FnMut(Output<V>) -> Result<()>,
-    ) -> Result<()> {
-        loop {
-            let (before, mut images) = (decoder.packets(), self.sink.images);
-            chunk = &chunk[decoder.feed(chunk, &mut images, &mut self.memo, &mut self.sink)..];
-            self.packets += decoder.packets() - before;
-            if !self.sink.wants_pause() {
-                return Ok(());
+impl<V: View> Dump<'_, V> {
+    fn decode_file(
+        &self,
+        Work { jobs, shard }: Work,
+        deliver: &mut dyn FnMut(Output<V>) -> Result<()>,
+        release: impl Fn(&[u8]),
+    ) -> Result<u64> {
+        let Range { start, end } = shard.of(self.trace.len());
+        let (size, jobs) = ((end - start) as u64, if V::HAS_MEMORY { 1 } else { jobs });
+        let pace = match V::NEEDS_ORDER {
+            true => Pace::ordered(TEXT_PART, size, jobs),
+            false => Pace::counted(size, jobs),
+        };
+        let (mut progress, mut released) = (Progress::new(Some(size), V::NEEDS_ORDER), start);
+        Lanes::run(self, std::iter::once(start as u64..end as u64), pace, |lanes| {
+            while let Some((output, reached)) = lanes.next(0) {
+                deliver(output)?;
+                progress.set((reached - start) as u64);
+                if reached >= released + RELEASE_STEP {
+                    release(&self.trace[std::mem::replace(&mut released, reached)..reached]);
+                }
             }
-            deliver(self.take())?;
-        }
+            deliver(lanes.tools.close()).and(Ok(size))
+        })
     }
 
-    /// Decodes `chunk` only for the state that it leaves.
-    pub fn skim(&mut self, decoder: &mut FlowDecoder, chunk: &[u8]) {
-        struct Discard;
-        impl FlowSink for Discard {
-            fn block(&mut self, _: &Block) {}
-            fn error(&mut self, _: &Error) {}
+    fn decode_stream(
+        &self,
+        source: &mut Source,
+        deliver: &mut dyn FnMut(Output<V>) -> Result<()>,
+    ) -> Result<u64> {
+        let mut storage = vec![0; Memo::HOST_WORDS];
+        let mut tools = Tools { memo: Memo::new(&mut storage), scratch: self.scratch() };
+        let mut decoder = FlowDecoder::new(self.config);
+        let bytes = source.for_each_chunk(V::NEEDS_ORDER, |mut chunk| {
+            while !tools.feed(&mut decoder, &mut chunk) {
+                deliver(tools.take())?;
+            }
+            if V::NEEDS_ORDER { deliver(tools.take()) } else { Ok(()) }
+        })?;
+        while !tools.finish(&mut decoder) {
+            deliver(tools.take())?;
         }
-        decoder.feed(chunk, &mut { self.sink.images }, &mut self.memo, &mut Discard);
+        deliver(tools.close()).and(Ok(bytes))
     }
 
-    fn finish(
-        &mut self,
+    fn bytes(&self, range: Range<u64>) -> &[u8] {
+        &self.trace[range.start as usize..range.end as usize]
+    }
+}
+
+impl<'a, V: View> Decoding for Dump<'a, V> {
+    type State = FlowDecoder;
+    type Scratch = ViewSink<'a, V>;
+    /// With how far the decoder had come.
+    type Output = (Output<V>, usize);
+
+    fn scratch(&self) -> ViewSink<'a, V> {
+        ViewSink { view: (self.new_view)(), images: self.images, problems: Vec::new(), packets: 0 }
+    }
+
+    fn stretch(&self, _: usize, _: u64) -> Range<u64> {
+        0..self.trace.len() as u64
+    }
+
+    fn find_start(&self, _: usize, range: Range<u64>) -> Option<u64> {
+        Some(range.start + find_psb(self.bytes(range))? as u64)
+    }
+
+    fn start(&self, _: usize, run_up: Range<u64>, memo: &mut Memo<'_>) -> FlowDecoder {
+        let mut config = self.config;
+        config.offset += run_up.start;
+        let mut decoder = FlowDecoder::new(config);
+        decoder.feed(self.bytes(run_up), &mut { self.images }, memo, &mut Discard);
+        decoder
+    }
+
+    fn decode(
+        &self,
         decoder: &mut FlowDecoder,
-        deliver: &mut impl FnMut(Output<V>) -> Result<()>,
-    ) -> Result<()> {
-        let (before, mut images) = (decoder.packets(), self.sink.images);
-        while !decoder.finish(&mut images, &mut self.memo, &mut self.sink) {
-            deliver(self.take())?;
-        }
-        self.packets += decoder.packets() - before;
-        Ok(())
+        range: Range<u64>,
+        tools: &mut Tools<'_, ViewSink<'a, V>>,
+    ) -> (Self::Output, Option<Range<u64>>) {
+        let (mut bytes, is_last) =
+            (self.bytes(range.clone()), range.end == self.trace.len() as u64);
+        let is_done = tools.feed(decoder, &mut bytes) && (!is_last || tools.finish(decoder));
+        let rest = range.end - bytes.len() as u64..range.end;
+        ((tools.take(), rest.start as usize), (!is_done).then_some(rest))
+    }
+
+    fn agree(one: &FlowDecoder, other: &FlowDecoder) -> bool {
+        one.agrees_with(other)
+    }
+}
+
+impl<V: View> Tools<'_, ViewSink<'_, V>> {
+    /// Decodes from the front of `chunk`. Returns false if the output has to be taken first.
+    fn feed(&mut self, decoder: &mut FlowDecoder, chunk: &mut &[u8]) -> bool {
+        let (sink, before) = (&mut self.scratch, decoder.packets());
+        *chunk = &chunk[decoder.feed(chunk, &mut { sink.images }, &mut self.memo, sink)..];
+        sink.packets += decoder.packets() - before;
+        !sink.wants_pause()
+    }
+
+    /// The same for the end of the trace.
+    fn finish(&mut self, decoder: &mut FlowDecoder) -> bool {
+        let (sink, before) = (&mut self.scratch, decoder.packets());
+        let is_done = decoder.finish(&mut { sink.images }, &mut self.memo, sink);
+        sink.packets += decoder.packets() - before;
+        is_done
     }
 
     /// The output since the last call.
-    pub fn take(&mut self) -> Output<V> {
-        self.memo.flush(&mut self.sink);
+    fn take(&mut self) -> Output<V> {
+        let sink = &mut self.scratch;
+        self.memo.flush(sink);
         Output {
-            part: self.sink.view.take(),
-            problems: std::mem::take(&mut self.sink.problems),
-            packets: std::mem::take(&mut self.packets),
+            part: sink.view.take(),
+            problems: std::mem::take(&mut sink.problems),
+            packets: std::mem::take(&mut sink.packets),
         }
+    }
+
+    /// The last output.
+    fn close(&mut self) -> Output<V> {
+        self.scratch.view.finish();
+        self.take()
     }
 }
 
@@ -140,6 +200,7 @@ struct ViewSink<'a, V> {
     view: V,
     images: &'a ImageSet,
     problems: Vec<Problem>,
+    packets: u64,
 }
 
 impl<V: View> FlowSink for ViewSink<'_, V> {

@@ -9,6 +9,7 @@ use ptdec_pt::{Config, Errata, Erratum, Filter};
 
 use crate::diagnostics::{Diagnostics, Usage};
 use crate::image::ImageSet;
+use crate::words::parse_number;
 
 /// What a raw dump does not say about itself.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -208,36 +209,6 @@ impl FromStr for Range {
     }
 }
 
-/// `I/N`: part `index` of `count`, from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shard {
-    pub index: u32,
-    pub count: u32,
-}
-
-impl Shard {
-    /// The whole.
-    pub const ALL: Self = Self { index: 1, count: 1 };
-
-    /// This shard's share of `length` items.
-    pub fn of(self, length: usize) -> std::ops::Range<usize> {
-        let cut =
-            |index: u32| (length as u128 * u128::from(index) / u128::from(self.count)) as usize;
-        cut(self.index - 1)..cut(self.index)
-    }
-}
-
-impl FromStr for Shard {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let parts = text.split_once('/').and_then(|(i, n)| i.parse().ok().zip(n.parse().ok()));
-        let shard = parts.filter(|(index, count)| (1..=*count).contains(index));
-        let (index, count) = shard.ok_or("the form is I/N, with I from 1 to N")?;
-        Ok(Self { index, count })
-    }
-}
-
 /// The processor that was traced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cpu {
@@ -281,8 +252,7 @@ fn layout(text: &str) -> Result<Layout, &'static str> {
 }
 
 fn number<T: TryFrom<u64>, const MOST: u64>(text: &str) -> Result<T, String> {
-    let hex = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
-    let value = hex.map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
-    let value = value.map_err(|_| format!("`{text}` is not a number; a hex one starts with 0x"))?;
+    let value = parse_number(text)
+        .ok_or_else(|| format!("`{text}` is not a number; a hex one starts with 0x"))?;
     T::try_from(value).ok().filter(|_| value <= MOST).ok_or(format!("the most is {MOST}"))
 }

@@ -4,14 +4,16 @@ use std::ops::Range;
 
 use ptdec_bts::{Layout, Walker};
 use ptdec_core::x86::Mode;
-use ptdec_core::{Block, Branch, Error, FlowSink};
+use ptdec_core::{Branch, FlowSink};
 use ptdec_pt::{FlowDecoder, Memo, PacketDecoder};
 
 use super::follower::Follower;
 use super::hops::{Hopper, Hops};
-use super::items::{Itemizer, Part, Wishes};
+use super::items::{Itemizer, Part};
 use super::ring::BTS_RECORD;
+use super::wishes::Wishes;
 use super::{Kind, Ring, Stretch, Traces};
+use crate::trace::Discard;
 
 #[derive(Clone)]
 enum Engine {
@@ -27,18 +29,10 @@ pub struct Cursor<'a> {
     follower: Follower<'a>,
 }
 
-/// Where a cursor is to be, and how it decodes.
-#[derive(Clone, Copy)]
-pub struct Place<'a> {
-    pub traces: &'a Traces,
-    pub ring: &'a Ring,
-    pub stretch: &'a Stretch,
-    pub wishes: Wishes,
-}
-
 impl<'a> Cursor<'a> {
     /// A cursor that has seen nothing before `offset`.
-    pub fn new(Place { traces, ring, stretch, wishes }: Place<'a>, offset: u64) -> Self {
+    pub fn new(traces: &'a Traces, ring: &'a Ring, wishes: Wishes, offset: u64) -> Self {
+        let stretch = ring.stretch(offset);
         let (quick, itemizer) = (wishes.quick, Itemizer::new(wishes));
         let mut config = traces.settings.config;
         config.offset = offset;
@@ -57,9 +51,8 @@ impl<'a> Cursor<'a> {
     }
 
     /// For a cursor whose earlier output has been dropped.
-    pub fn announced(mut self) -> Self {
+    pub fn announce(&mut self) {
         self.follower.announce();
-        self
     }
 
     pub fn agrees_with(&self, other: &Self) -> bool {
@@ -71,13 +64,20 @@ impl<'a> Cursor<'a> {
         engines_agree && self.follower.agrees_with(&other.follower)
     }
 
-    /// Decodes `range`, which must start where the last one ended.
-    pub fn decode(&mut self, range: Range<u64>, memo: &mut Memo<'_>) -> Part<'a> {
+    /// Decodes `range`, which must start where the last one ended. If the part fills up first,
+    /// also gives what is left.
+    pub fn decode(
+        &mut self,
+        range: Range<u64>,
+        memo: &mut Memo<'_>,
+    ) -> (Part<'a>, Option<Range<u64>>) {
         let (stretch, follower) = (self.stretch, &mut self.follower);
-        let is_last = range.end == stretch.range().end;
+        let (is_last, mut stop) = (range.end == stretch.range().end, None);
         match &mut self.engine {
             Engine::Flow(decoder) => {
-                decode_flow(decoder, stretch.slices(range.clone()), is_last, memo, follower)
+                let before = decoder.packets();
+                stop = decode_flow(decoder, stretch, range.clone(), memo, follower);
+                follower.itemizer.part.packets += decoder.packets() - before;
             }
             Engine::Hops(decoder, hops) => {
                 let hopper = &mut Hopper(hops, follower);
@@ -88,44 +88,38 @@ impl<'a> Cursor<'a> {
             }
             Engine::Bts => decode_bts(stretch, range.clone(), follower),
         }
-        if is_last && stretch.is_cut {
-            follower.itemizer.lost(range.end);
+        if is_last && stop.is_none() {
+            follower.itemizer.end(range.end, stretch.is_cut);
         }
-        follower.itemizer.take()
+        let done = range.start..stop.unwrap_or(range.end);
+        (Part { range: done, ..follower.itemizer.take() }, stop.map(|stop| stop..range.end))
     }
 }
 
-fn decode_flow<'a, 'b>(
+/// Returns where it stopped, if the part filled up.
+fn decode_flow(
     decoder: &mut FlowDecoder,
-    slices: impl Iterator<Item = (u64, &'b [u8])>,
-    is_last: bool,
+    stretch: &Stretch,
+    Range { mut start, end }: Range<u64>,
     memo: &mut Memo<'_>,
-    follower: &mut Follower<'a>,
-) {
-    let before = decoder.packets();
-    for mut bytes in slices.map(|(_, bytes)| Some(bytes)).chain(is_last.then_some(None)) {
-        loop {
-            let mut memory = follower.context;
-            match &mut bytes {
-                Some(bytes) => *bytes = &bytes[decoder.feed(bytes, &mut memory, memo, follower)..],
-                None => _ = decoder.finish(&mut memory, memo, follower),
-            }
-            if !follower.wants_pause() {
-                break;
-            }
+    follower: &mut Follower<'_>,
+) -> Option<u64> {
+    loop {
+        let mut memory = follower.context;
+        let bytes = stretch.slices(start..end).next().map_or(&[][..], |(_, bytes)| bytes);
+        start += decoder.feed(bytes, &mut memory, memo, follower) as u64;
+        if start == stretch.range().end && !follower.wants_pause() {
+            decoder.finish(&mut memory, memo, follower);
+        }
+        let (is_paused, is_full) = (follower.wants_pause(), follower.itemizer.is_full());
+        if is_paused || start == end {
             memo.flush(follower);
             follower.switch();
         }
+        if is_full || (start == end && !is_paused) {
+            return is_full.then_some(start);
+        }
     }
-    memo.flush(follower);
-    follower.itemizer.part.packets += decoder.packets() - before;
-}
-
-struct Discard;
-
-impl FlowSink for Discard {
-    fn block(&mut self, _: &Block) {}
-    fn error(&mut self, _: &Error) {}
 }
 
 /// A record depends only on the one before it, so no state is kept from one range to the next.

@@ -4,11 +4,11 @@
 use ptdec_core::{Block, Error, Event, EventKind, FlowSink};
 
 use super::items::Itemizer;
+use super::ring::whole_tsc;
 use super::{Context, Ring, Traces};
 
 /// How many changes ahead a thread's code is looked for, when the trace's time lags.
 const MOST_AHEAD: usize = 8;
-const TSC_BITS: u32 = 56;
 
 #[derive(Clone)]
 pub struct Follower<'a> {
@@ -93,14 +93,14 @@ impl<'a> Follower<'a> {
 
     /// Without MTC packets, the time can be older than the exec that the trace has already passed.
     fn look_ahead(&mut self, ip: u64) {
-        let now = self.next.unwrap_or(self.context);
+        let now = self.next.as_ref().unwrap_or(&self.context);
         if now.until == u64::MAX || self.traces.settings.clock.is_none() || now.maps(ip) {
             return;
         }
         let after = |context: &Context<'a>| {
             (context.until != u64::MAX).then(|| self.traces.context(self.ring, Some(context.until)))
         };
-        let later = std::iter::successors(after(&now), after).take(MOST_AHEAD);
+        let later = std::iter::successors(after(now), after).take(MOST_AHEAD);
         let mut same_thread =
             later.take_while(|context| context.scope.thread.tid == now.scope.thread.tid);
         self.next = same_thread.find(|context| context.maps(ip)).or(self.next);
@@ -114,6 +114,19 @@ impl<'a> FlowSink for Follower<'a> {
             self.release();
         }
         self.itemizer.block(block);
+    }
+
+    #[inline(always)]
+    fn blocks(&mut self, blocks: &[Block]) {
+        if !self.held.is_empty() {
+            self.release();
+        }
+        self.itemizer.blocks(blocks);
+    }
+
+    #[inline(always)]
+    fn passes_over(&mut self, instructions: u64) -> bool {
+        self.held.is_empty() && self.itemizer.passes_over(instructions)
     }
 
     fn event(&mut self, event: &Event) {
@@ -143,12 +156,11 @@ impl<'a> FlowSink for Follower<'a> {
 
     #[inline]
     fn time(&mut self, tsc: u64) {
-        // The nearest value to the reference that has these low bits.
-        let distance =
-            (tsc.wrapping_sub(self.reference) << (64 - TSC_BITS)) as i64 >> (64 - TSC_BITS);
-        self.tsc = self.reference.checked_add_signed(distance).unwrap_or(tsc);
+        self.tsc = whole_tsc(tsc, self.reference);
         // User code cannot change threads, whatever the estimate of the time says.
-        if self.tsc >= self.deadline && (!self.is_on || self.traces.settings.traces_kernel()) {
+        if self.tsc >= self.deadline
+            && (!self.is_on || self.traces.settings.traces_kernel() || self.context.ends_in_reuse)
+        {
             self.look_up();
         } else if self.next.is_none() {
             self.itemizer.time(self.tsc);
@@ -157,7 +169,7 @@ impl<'a> FlowSink for Follower<'a> {
 
     #[inline(always)]
     fn wants_pause(&self) -> bool {
-        self.next.is_some()
+        self.next.is_some() | self.itemizer.is_full()
     }
 
     #[inline(always)]

@@ -1,24 +1,21 @@
 //! Boils a decoder's flow down to what the samples that were asked for need.
 
+use std::ops::Range;
+
 use ptdec_core::x86::Mode;
 use ptdec_core::{Addresses, Block, Branch, BranchKind, Error, Event, EventKind, Exit, FlowSink};
 
 use super::Context;
-use crate::sample::BranchFlags as Flags;
+use super::wishes::{Wishes, flags};
+use crate::sample::{BranchFlags as Flags, Taken};
 
 /// One step of a ring, in order.
 #[derive(Clone)]
 pub enum Item<'a> {
     /// The TSC from here on.
     Time(u64),
-    /// `length` is the branch instruction's, or 0.
-    Branch {
-        from: u64,
-        to: u64,
-        flags: Flags,
-        length: u8,
-        bits: u8,
-    },
+    /// The next so many of the part's `branches`.
+    Branches(usize),
     /// `flags` are those of the last one.
     Instructions {
         addresses: Addresses,
@@ -40,44 +37,30 @@ pub enum Item<'a> {
     Blocks(usize),
     /// The next of the part's `records`.
     Record,
+    /// The next of the part's `events`.
+    Event,
     Rare(Box<Rare<'a>>),
 }
 
 /// What a range of a ring gave.
 #[derive(Clone, Default)]
 pub struct Part<'a> {
+    pub range: Range<u64>,
     pub items: Vec<Item<'a>>,
+    pub branches: Vec<Taken>,
     pub blocks: Vec<Block>,
     pub records: Vec<Branch>,
+    pub events: Vec<Event>,
     pub packets: u64,
 }
 
 #[derive(Clone)]
 pub enum Rare<'a> {
     Switch(Context<'a>),
-    Event(Event),
     Error(Error),
     /// An offset, and a count of bytes.
     Skipped(u64, u64),
     Lost(u64),
-}
-
-/// What is wanted of the flow.
-#[derive(Clone, Copy, Default)]
-pub struct Wishes {
-    /// Branches with any of these flags.
-    pub branches: Flags,
-    pub instructions: bool,
-    /// An instruction each time that so many TSC ticks, a power of two, have passed.
-    pub ticks: Option<u64>,
-    /// Only how often each thing happened.
-    pub only_totals: bool,
-    /// Branches come from BTS records, not from the walk between them.
-    pub is_bts: bool,
-    /// Every block and event.
-    pub flow: bool,
-    /// As in [`Itrace`](super::Itrace).
-    pub quick: u8,
 }
 
 /// Samples by time. Between timing packets, an instruction counts as one tick, as in perf.
@@ -93,6 +76,11 @@ struct Sampler {
 pub struct Itemizer<'a> {
     wishes: Wishes,
     pub part: Part<'a>,
+    room: usize,
+    only_counts: bool,
+    idle_classes: u32,
+    /// How many of the part's branches an item stands for. The others follow the last item.
+    listed: usize,
     /// A time that no item has needed yet; otherwise 0.
     tsc: u64,
     sampler: Sampler,
@@ -100,23 +88,6 @@ pub struct Itemizer<'a> {
     /// Whether the next asynchronous branch is a transaction's abort.
     is_aborting: bool,
     bits: u8,
-}
-
-#[inline(always)]
-fn flags(kind: BranchKind) -> Flags {
-    Flags::BRANCH
-        | match kind {
-            BranchKind::Conditional => Flags::CONDITIONAL,
-            BranchKind::Call | BranchKind::IndirectCall | BranchKind::FarCall => Flags::CALL,
-            BranchKind::Return | BranchKind::FarReturn => Flags::RETURN,
-            BranchKind::Syscall => Flags::CALL | Flags::SYSTEM_CALL,
-            BranchKind::Sysret => Flags::RETURN | Flags::SYSTEM_CALL,
-            BranchKind::Interrupt => Flags::CALL | Flags::INTERRUPT,
-            BranchKind::InterruptReturn => Flags::RETURN | Flags::INTERRUPT,
-            BranchKind::VmEntry => Flags::CALL | Flags::VM_ENTRY,
-            BranchKind::Async => Flags::CALL | Flags::ASYNC | Flags::INTERRUPT,
-            _ => Flags::empty(),
-        }
 }
 
 #[inline(always)]
@@ -133,6 +104,11 @@ impl<'a> Itemizer<'a> {
         Self {
             wishes,
             part: Part::default(),
+            // Taking a part of counts means going through the memo, so that is done less often.
+            room: if wishes.only_totals { 64 << 10 } else { 16 << 10 },
+            only_counts: wishes.only_counts(),
+            idle_classes: wishes.idle_classes(),
+            listed: 0,
             tsc: 0,
             sampler: Sampler::default(),
             ran: 0,
@@ -143,10 +119,41 @@ impl<'a> Itemizer<'a> {
 
     #[inline(always)]
     fn push(&mut self, item: Item<'a>) {
+        if !self.is_settled() {
+            self.settle();
+        }
+        self.part.items.push(item);
+    }
+
+    #[inline(always)]
+    fn is_settled(&self) -> bool {
+        self.tsc == 0 && self.listed == self.part.branches.len()
+    }
+
+    /// Adds the items that have been held back.
+    #[inline(never)]
+    fn settle(&mut self) {
+        self.list_branches();
         if self.tsc != 0 {
             self.part.items.push(Item::Time(std::mem::take(&mut self.tsc)));
         }
-        self.part.items.push(item);
+    }
+
+    fn list_branches(&mut self) {
+        let count = self.part.branches.len() - self.listed;
+        self.part.items.extend((count > 0).then_some(Item::Branches(count)));
+        self.listed += count;
+    }
+
+    /// Whether a branch is wanted cannot be predicted, so it is stored either way.
+    #[inline(always)]
+    fn add_branch(&mut self, taken: Taken, is_wanted: bool) {
+        if self.tsc & u64::from(is_wanted).wrapping_neg() != 0 {
+            self.settle();
+        }
+        let count = self.part.branches.len();
+        self.part.branches.push(taken);
+        self.part.branches.truncate(count + usize::from(is_wanted));
     }
 
     fn rare(&mut self, rare: Rare<'a>) {
@@ -154,19 +161,38 @@ impl<'a> Itemizer<'a> {
     }
 
     fn branch(&mut self, from: u64, to: u64, flags: Flags) {
-        if flags.intersects(self.wishes.branches) {
-            self.push(Item::Branch { from, to, flags, length: 0, bits: self.bits });
-        }
+        let taken = Taken { from, to, flags, length: 0, bits: self.bits };
+        self.add_branch(taken, flags.intersects(self.wishes.branches));
     }
 
+    /// Counts so many instructions, unless a sample falls among them.
+    #[inline(always)]
+    fn pass(&mut self, count: u64) -> bool {
+        if self.wishes.ticks.is_none() {
+            return true;
+        }
+        let has_time = self.sampler.due.saturating_sub(self.sampler.now) > count;
+        if has_time {
+            self.sampler.now += count;
+            self.ran += count;
+        }
+        has_time
+    }
+
+    #[inline(never)]
+    fn each_block(&mut self, blocks: &[Block]) {
+        blocks.iter().for_each(|block| self.block(block));
+    }
+
+    /// Given the block itself, it would make every block pass through memory.
     #[cold]
-    fn sample(&mut self, block: &Block, period: u64) {
-        for ip in block.addresses() {
+    fn sample(&mut self, addresses: Addresses, bits: u8, period: u64) {
+        for ip in addresses {
             (self.sampler.now, self.ran) = (self.sampler.now.wrapping_add(1), self.ran + 1);
             if self.sampler.now >= self.sampler.due {
                 self.sampler.due = (self.sampler.now | (period - 1)).saturating_add(1);
                 let count = std::mem::take(&mut self.ran);
-                self.push(Item::Sampled { ip, count, bits: bits(block.mode()) });
+                self.push(Item::Sampled { ip, count, bits });
             }
         }
     }
@@ -177,22 +203,19 @@ impl FlowSink for Itemizer<'_> {
     fn block(&mut self, block: &Block) {
         if self.wishes.flow {
             self.part.blocks.push(*block);
+            let is_settled = self.is_settled();
             match self.part.items.last_mut() {
-                Some(Item::Blocks(count)) if self.tsc == 0 => *count += 1,
+                Some(Item::Blocks(count)) if is_settled => *count += 1,
                 _ => self.push(Item::Blocks(1)),
             }
         }
         let (count, exit) = (block.count(), block.exit());
-        if let Some(period) = self.wishes.ticks {
-            if self.sampler.due.saturating_sub(self.sampler.now) > count.into() {
-                self.sampler.now += u64::from(count);
-                self.ran += u64::from(count);
-            } else {
-                self.sample(block, period);
-            }
+        if let Some(period) = self.wishes.ticks
+            && !self.pass(count.into())
+        {
+            self.sample(block.addresses(), bits(block.mode()), period);
         }
-        let has_branch = matches!(exit, Exit::Taken | Exit::Left);
-        if !(has_branch || self.wishes.instructions) {
+        if self.wishes.branches.is_empty() && !self.wishes.instructions {
             return;
         }
         let mut flags = block.class().branch_kind().map_or(Flags::empty(), flags);
@@ -209,16 +232,31 @@ impl FlowSink for Itemizer<'_> {
                 bits,
             });
         }
-        if has_branch && flags.intersects(self.wishes.branches) && !self.wishes.is_bts {
-            let (from, to) = (block.last(), block.next().unwrap_or(0));
-            self.push(Item::Branch {
-                from,
-                to,
-                flags,
-                length: block.end().wrapping_sub(from) as u8,
-                bits,
-            });
+        let has_branch = matches!(exit, Exit::Taken | Exit::Left);
+        let (from, to) = (block.last(), block.next().unwrap_or(0));
+        let taken = Taken { from, to, flags, length: block.end().wrapping_sub(from) as u8, bits };
+        self.add_branch(
+            taken,
+            has_branch & flags.intersects(self.wishes.branches) & !self.wishes.is_bts,
+        );
+    }
+
+    #[inline(always)]
+    fn blocks(&mut self, blocks: &[Block]) {
+        if self.idle_classes == 0 {
+            return self.each_block(blocks);
         }
+        for block in blocks {
+            let is_idle = self.idle_classes >> block.class() as u8 & 1 != 0;
+            if !(is_idle && block.exit() != Exit::Left && self.pass(block.count().into())) {
+                self.each_block(std::slice::from_ref(block));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn passes_over(&mut self, instructions: u64) -> bool {
+        self.only_counts && self.pass(instructions)
     }
 
     fn event(&mut self, event: &Event) {
@@ -240,8 +278,9 @@ impl FlowSink for Itemizer<'_> {
             event.kind,
             EventKind::Enabled { .. } | EventKind::Disabled { .. } | EventKind::AsyncBranch { .. }
         );
-        if self.wishes.flow || !is_frequent {
-            self.rare(Rare::Event(*event));
+        if !is_frequent || (self.wishes.flow && !self.wishes.only_totals) {
+            self.part.events.push(*event);
+            self.push(Item::Event);
         }
         self.is_aborting = event.kind == EventKind::TransactionAbort;
     }
@@ -275,11 +314,13 @@ impl FlowSink for Itemizer<'_> {
     }
 
     fn repeated(&mut self, block: &Block, times: u64) {
+        self.list_branches();
         if matches!(self.part.items.last(), Some(Item::Times(_))) {
             self.part.items.pop();
         }
         self.push(Item::Times(times));
         self.block(block);
+        self.list_branches();
         self.part.items.push(Item::Times(1));
     }
 }
@@ -287,19 +328,28 @@ impl FlowSink for Itemizer<'_> {
 impl<'a> Itemizer<'a> {
     /// What follows ran in `context`. All counted blocks of the one before have been delivered.
     pub fn switch(&mut self, context: &Context<'a>) {
+        self.list_branches();
         self.part.items.push(Item::Rare(Box::new(Rare::Switch(*context))));
     }
 
+    /// Whether the part should be taken. A byte of trace can stand for any number of instructions.
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.part.items.len() + self.part.branches.len() + self.part.blocks.len() >= self.room
+    }
+
+    /// A time that is held back stays so, or the samples would depend on where parts end.
     pub fn take(&mut self) -> Part<'a> {
-        let ran = std::mem::take(&mut self.ran);
-        self.push(Item::Ran(ran));
+        self.list_branches();
+        self.part.items.push(Item::Ran(std::mem::take(&mut self.ran)));
+        self.listed = 0;
         std::mem::take(&mut self.part)
     }
 
     /// Whether both, just after [`take`](Self::take), would make the same of the same flow.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        (self.sampler, self.is_aborting, self.bits)
-            == (other.sampler, other.is_aborting, other.bits)
+        (self.tsc, self.sampler, self.is_aborting, self.bits)
+            == (other.tsc, other.sampler, other.is_aborting, other.bits)
     }
 
     /// A BTS record, after the blocks that led to it. It comes even if the code is missing.
@@ -316,7 +366,10 @@ impl<'a> Itemizer<'a> {
             Some(kind) => self.branch(from, to, flags(kind)),
             // It may be of any kind that was asked for.
             None if !self.wishes.branches.is_empty() => {
-                self.push(Item::Branch { from, to, flags: Flags::empty(), length: 0, bits: 64 });
+                self.add_branch(
+                    Taken { from, to, flags: Flags::empty(), length: 0, bits: 64 },
+                    true,
+                );
             }
             None => {}
         }
@@ -327,8 +380,8 @@ impl<'a> Itemizer<'a> {
         self.push(Item::Sampled { ip, count: 1, bits: self.bits });
     }
 
-    /// Trace was lost here while recording.
-    pub fn lost(&mut self, offset: u64) {
-        self.rare(Rare::Lost(offset));
+    /// The stretch ends at `offset`. If it `is_cut`, trace was lost there while recording.
+    pub fn end(&mut self, offset: u64, is_cut: bool) {
+        if is_cut { self.rare(Rare::Lost(offset)) } else { self.settle() }
     }
 }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use crate::sample::BranchFlags;
-use crate::trace::raw::Shard;
+use crate::trace::Shard;
 
 const MOST_ENTRIES: u64 = 1024;
 

@@ -8,7 +8,7 @@ use ptdec_pt::{Packet, PacketDecoder, PacketSink};
 
 use super::{Context, Kind, Ring, Settings};
 use crate::diagnostics::Diagnostics;
-use crate::trace::raw::Totals;
+use crate::trace::Totals;
 
 /// A reason for a gap.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -162,7 +162,7 @@ impl Losses {
             } else {
                 format!("{count} times, first at")
             };
-            let share = 100.0 * *bytes as f64 / size.max(1) as f64;
+            let share = crate::words::percent(*bytes, size);
             let cost = format!(
                 "{times} offset {file_offset:#x}{place}; {bytes} bytes of trace ({share:.1}%) are skipped"
             );

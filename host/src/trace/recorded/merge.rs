@@ -2,23 +2,28 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 
 use anyhow::Result;
 
 use super::events::{self, Made};
-use super::items::Wishes;
-use super::lanes::{Lanes, Pace};
+use super::items::Part;
+use super::rings::Rings;
 use super::synthesize::{Position, Synthesizer};
-use super::{Itrace, Kind, Period, Settings, Traces};
+use super::wishes::Wishes;
+use super::{Itrace, Kind, Period, Ring, Settings, Traces};
 use crate::diagnostics::Diagnostics;
 use crate::progress::Progress;
 use crate::sample::{BranchFlags, Event, Sink};
-use crate::trace::raw::{Shard, Totals};
+use crate::trace::parallel::Lanes;
+use crate::trace::{Shard, Totals};
 
 /// Counts are collected at each context switch, which pays only with this much trace between them.
 const LEAST_BETWEEN_SWITCHES: u64 = 16 << 10;
 /// A time that steps back by less than this is an estimate being corrected, and is held instead.
 const MOST_CORRECTION: u64 = 1_000_000;
+/// The pages of a ring are given back in steps of this size.
+const RELEASE_STEP: u64 = 512 << 10;
 
 /// What to make of a recording's trace.
 pub struct Plan {
@@ -57,7 +62,7 @@ impl Plan {
         self.events.iter().flatten()
     }
 
-    fn wishes(&self, sink: &dyn Sink) -> (Wishes, Pace) {
+    fn wishes(&self, sink: &dyn Sink) -> Wishes {
         let itrace = &self.itrace;
         let mut branches = itrace.branches;
         if itrace.needs_stacks() {
@@ -76,23 +81,8 @@ impl Plan {
         let takes_all = matches!(itrace.instructions, None | Some(Period::Instructions(1)));
         let only_totals =
             !sink.needs_order() && takes_all && !has_memory && !is_bts && itrace.quick == 0;
-        let is_dense = itrace.flow
-            || instructions
-            || branches.contains(BranchFlags::BRANCH)
-            || ticks.is_some_and(|ticks| ticks < 64);
-        let pace = if is_dense { Pace::Dense } else { Pace::Sparse };
-        (
-            Wishes {
-                branches,
-                instructions,
-                ticks,
-                only_totals,
-                is_bts,
-                flow: itrace.flow,
-                quick: itrace.quick,
-            },
-            pace,
-        )
+        let (flow, quick) = (itrace.flow, itrace.quick);
+        Wishes { branches, instructions, ticks, only_totals, is_bts, flow, quick }
     }
 
     /// Calls `read` with a merge of `traces`, then tells `diagnostics` what could not be decoded.
@@ -101,48 +91,56 @@ impl Plan {
         (name, traces): (&str, &'a Traces),
         diagnostics: &Diagnostics,
         sink: &mut dyn Sink,
-        read: impl FnOnce(&mut Merge<'a, '_, '_>, &mut dyn Sink) -> Result<()>,
+        read: impl FnOnce(&mut Merge<'a, '_>, &mut dyn Sink) -> Result<()>,
     ) -> Result<Totals> {
-        let (mut wishes, pace) = self.wishes(sink);
+        let mut wishes = self.wishes(sink);
         let switches: usize = traces.rings.iter().map(|ring| traces.timeline.changes(ring)).sum();
         wishes.only_totals &= switches as u64 <= traces.size() / LEAST_BETWEEN_SWITCHES + 64;
-        let pace = if wishes.only_totals { Pace::Totals } else { pace };
         if self.settings.is_per_cpu && self.settings.clock.is_none() {
             diagnostics.gap(format!(
                 "{name}: the trace is per CPU but has no times, so each CPU's is taken for its last thread's\n  \
                  record with the term tsc and without -k, or --per-thread"
             ));
         }
-        traces.decode(
-            (wishes, pace),
-            (self.itrace.shard.unwrap_or(Shard::ALL), self.jobs),
-            |lanes| {
-                let is_timed = self.settings.clock.is_some();
-                if is_timed {
-                    lanes.start_all();
-                }
-                let position = |ring| Position::new(ring, traces.context(ring, None));
-                let mut merge = Merge {
-                    synthesizer: Synthesizer::new(self),
-                    positions: traces.rings.iter().map(position).collect(),
-                    waiting: (0..traces.rings.len())
-                        .map(|ring| Reverse((if is_timed { 0 } else { u64::MAX - 1 }, ring)))
-                        .collect(),
-                    progress: Progress::new(Some(lanes.size), sink.prints()),
-                    lanes,
-                    packets: 0,
-                };
-                read(&mut merge, sink)?;
-                merge.advance(u64::MAX, sink)?;
-                drop(merge.progress);
-                merge.synthesizer.losses.report(name, merge.lanes.size, diagnostics);
-                Ok(Totals {
-                    bytes: merge.lanes.size,
-                    packets: merge.packets,
-                    ..merge.synthesizer.losses.totals()
-                })
-            },
-        )
+        if self.settings.clock.is_none() && traces.timeline.reuses_addresses() {
+            diagnostics.gap(format!(
+                "{name}: a jitdump has several functions at one address, and without times the trace may be decoded with the wrong one\n  \
+                 record intel_pt with the term tsc and without -k"
+            ));
+        }
+        let rings = Rings { traces, wishes };
+        let ranges = rings.ranges(self.itrace.shard.unwrap_or(Shard::ALL));
+        let size = ranges.iter().map(|range| range.end - range.start).sum();
+        Lanes::run(&rings, ranges, rings.pace(size, self.jobs), |lanes| {
+            let position = |ring| Position::new(ring, traces.context(ring, None));
+            let mut merge = Merge {
+                synthesizer: Synthesizer::new(self),
+                positions: traces.rings.iter().map(position).collect(),
+                waiting: traces
+                    .rings
+                    .iter()
+                    .map(|ring| self.start_of(ring))
+                    .zip(0..)
+                    .map(Reverse)
+                    .collect(),
+                progress: Progress::new(Some(size), sink.prints()),
+                next_part: &mut |ring| lanes.next(ring),
+                totals: Totals::default(),
+            };
+            read(&mut merge, sink)?;
+            merge.advance(u64::MAX, sink)?;
+            drop(merge.progress);
+            merge.synthesizer.losses.report(name, size, diagnostics);
+            merge.totals += merge.synthesizer.losses.totals();
+            Ok(merge.totals)
+        })
+    }
+
+    /// A time before which `ring` has nothing to give, so that it need not be decoded yet.
+    fn start_of(&self, ring: &Ring) -> u64 {
+        let Some(clock) = self.settings.clock else { return u64::MAX - 1 };
+        let first = ring.first_tsc(self.settings.config).map(|tsc| clock.time(tsc));
+        first.map_or(0, |time| time.saturating_sub(MOST_CORRECTION))
     }
 
     pub(super) fn event(&self, made: Made) -> Option<&Event> {
@@ -151,17 +149,18 @@ impl Plan {
 }
 
 /// The rings, each decoded up to some time. Without times they come last, one after another.
-pub struct Merge<'a, 'l, 'w> {
+pub struct Merge<'a, 'l> {
     synthesizer: Synthesizer<'a>,
-    lanes: &'l mut Lanes<'a, 'w>,
+    next_part: &'l mut dyn FnMut(usize) -> Option<Part<'a>>,
     positions: Vec<Position<'a>>,
-    packets: u64,
+    /// The bytes and packets so far.
+    totals: Totals,
     /// The time at which each ring goes on.
     waiting: BinaryHeap<Reverse<(u64, usize)>>,
     progress: Progress,
 }
 
-impl Merge<'_, '_, '_> {
+impl Merge<'_, '_> {
     /// Gives `sink` all that happened before `limit`.
     #[inline]
     pub fn advance(&mut self, limit: u64, sink: &mut dyn Sink) -> Result<()> {
@@ -193,12 +192,19 @@ impl Merge<'_, '_, '_> {
                     return Ok(Some(time));
                 }
             }
-            let Some((part, is_first)) = self.lanes.next(ring) else { return Ok(None) };
-            self.progress.set(self.lanes.position);
-            if is_first {
+            position.load(Part::default());
+            let Some(part) = (self.next_part)(ring) else { return Ok(None) };
+            let Range { start, end } = part.range;
+            let stretch = position.ring.stretch(start);
+            if start == stretch.range().start {
                 self.synthesizer.restart(position);
             }
-            self.packets += part.packets;
+            if start / RELEASE_STEP != end / RELEASE_STEP {
+                stretch.release(start.saturating_sub(RELEASE_STEP)..end);
+            }
+            self.totals +=
+                Totals { bytes: end - start, packets: part.packets, ..Totals::default() };
+            self.progress.set(self.totals.bytes);
             position.load(part);
         }
     }

@@ -14,16 +14,17 @@ mod follower;
 mod hops;
 mod items;
 mod itrace;
-mod lanes;
 mod losses;
 mod merge;
 mod ring;
+mod rings;
 mod settings;
 mod stacks;
 mod survey;
 mod synthesize;
 mod timeline;
 mod view;
+mod wishes;
 
 pub use self::events::SYNTHESIZED_KIND;
 pub use self::itrace::{Itrace, ItraceFlags, Period};

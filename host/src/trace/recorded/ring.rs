@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ptdec_core::perf::Auxtrace;
 use ptdec_pt::find_psb;
+use ptdec_pt::{Config, Packet, PacketDecoder};
 
 use super::{Kind, Settings};
 use crate::perfdata::read::Bytes;
@@ -91,7 +92,26 @@ pub struct Ring {
 /// An AUXTRACE record, its data and the data's place in the file.
 pub type Buffer = (Auxtrace, Bytes, u64);
 
+/// TSC packets lack the top byte: this is the nearest value to `reference` that has their bits.
+#[inline]
+pub(super) fn whole_tsc(tsc: u64, reference: u64) -> u64 {
+    let distance = (tsc.wrapping_sub(reference) << 8) as i64 >> 8;
+    reference.checked_add_signed(distance).unwrap_or(tsc)
+}
+
 impl Ring {
+    /// The TSC of the PSB+ that a ring of PT starts with.
+    pub(super) fn first_tsc(&self, config: Config) -> Option<u64> {
+        const NEAR: usize = 256;
+        let piece = self.stretches.first()?.pieces.first()?;
+        let packets = PacketDecoder::iter(config, piece.bytes.get(..NEAR).unwrap_or(&piece.bytes));
+        let mut status = packets.map_while(Result::ok).take_while(|item| item.1 != Packet::PsbEnd);
+        status.find_map(|(_, packet)| match packet {
+            Packet::Tsc { tsc } => Some(whole_tsc(tsc, piece.reference)),
+            _ => None,
+        })
+    }
+
     /// Joins `buffers`. `cuts` are the kernel's positions in the ring at which it lost data.
     pub(super) fn new(buffers: &[Buffer], cuts: &[u64], settings: &Settings) -> Self {
         let first = buffers[0].0;
@@ -116,6 +136,11 @@ impl Ring {
     /// How many bytes it has.
     pub fn size(&self) -> u64 {
         self.stretches.last().map_or(0, |stretch| stretch.range().end)
+    }
+
+    /// The stretch that holds `offset`, which must be less than [`size`](Self::size).
+    pub(super) fn stretch(&self, offset: u64) -> &Stretch {
+        &self.stretches[self.stretches.partition_point(|stretch| stretch.range().end <= offset)]
     }
 
     /// The place in the file of a place in the ring.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ptdec_core::perf::BranchEntry;
 
-use crate::sample::BranchFlags as Flags;
+use crate::sample::{BranchFlags as Flags, is_kernel};
 
 /// Past this many open calls, the outer half is forgotten.
 const MOST_CALLS: usize = 1 << 16;
@@ -19,10 +19,6 @@ pub struct Stack {
     calls: Vec<(u64, bool)>,
     /// Newest first.
     branches: VecDeque<BranchEntry>,
-}
-
-pub fn is_kernel(address: u64) -> bool {
-    address >> 63 != 0
 }
 
 impl Stack {

@@ -3,20 +3,21 @@
 use std::vec::IntoIter;
 
 use anyhow::Result;
-use ptdec_core::perf::{self, CpuMode, Task};
+use ptdec_core::perf::{self, Task};
 use ptdec_core::{Addresses, Block, Branch, Error, Event, EventKind};
 use rustc_hash::FxHashMap;
 
 use super::events::Made;
 use super::items::{Item, Part, Rare};
 use super::losses::{Losses, Reason, is_false_start, perf_error};
-use super::stacks::{Stack, is_kernel};
-use super::{Context, Period, Plan, Ring};
-use crate::sample::{BranchFlags as Flags, Detail, Flow, Sample, Sink, TraceError, Traced};
+use super::stacks::Stack;
+use super::{Context, Kind, Period, Plan, Ring};
+use crate::sample::{BranchFlags as Flags, Branches, Detail, Flow, Sample, Sink};
+use crate::sample::{Taken, TraceError, Traced, set_place};
 
 /// How far one ring has come.
 pub struct Position<'a> {
-    ring: &'a Ring,
+    pub ring: &'a Ring,
     pub context: Context<'a>,
     /// The running thread's place among the stacks.
     stack: usize,
@@ -29,13 +30,15 @@ pub struct Position<'a> {
     /// The offset at which decoding last started again, after missing code.
     resumed: Option<u64>,
     items: IntoIter<Item<'a>>,
+    branches: IntoIter<Taken>,
+    events: IntoIter<Event>,
     blocks: IntoIter<Block>,
     records: IntoIter<Branch>,
 }
 
 impl<'a> Position<'a> {
     pub fn new(ring: &'a Ring, context: Context<'a>) -> Self {
-        let (items, blocks, records) = Default::default();
+        let (items, branches, events, blocks, records) = Default::default();
         Self {
             ring,
             context,
@@ -46,6 +49,8 @@ impl<'a> Position<'a> {
             gap: None,
             resumed: None,
             items,
+            branches,
+            events,
             blocks,
             records,
         }
@@ -54,6 +59,7 @@ impl<'a> Position<'a> {
     pub fn load(&mut self, part: Part<'a>) {
         (self.items, self.blocks, self.records) =
             (part.items.into_iter(), part.blocks.into_iter(), part.records.into_iter());
+        (self.branches, self.events) = (part.branches.into_iter(), part.events.into_iter());
     }
 
     fn flow(&self, flow: Flow<'_>, sink: &mut dyn Sink) -> Result<()> {
@@ -101,12 +107,9 @@ impl<'a> Synthesizer<'a> {
         while let Some(item) = at.items.next() {
             match item {
                 Item::Time(tsc) => return Ok(Some(tsc)),
-                Item::Branch { from, to, flags, length, bits } => {
-                    if flags.is_empty() {
-                        self.losses.add_unread(&at.context, from);
-                    }
-                    let traced = Traced { flags, bits, ..Traced::default() };
-                    self.branch(at, (from, to, length), traced, sink)?;
+                Item::Branches(count) => {
+                    self.branches(at, &at.branches.as_slice()[..count], sink)?;
+                    at.branches.nth(count - 1);
                 }
                 Item::Instructions { addresses, count, flags, bits } => self.instructions(
                     at,
@@ -142,6 +145,9 @@ impl<'a> Synthesizer<'a> {
                         .into_iter()
                         .try_for_each(|branch| at.flow(Flow::Record(&branch), sink))?;
                 }
+                Item::Event => {
+                    at.events.next().map_or(Ok(()), |event| self.event(at, &event, sink))?;
+                }
                 Item::Ran(count) => at.ran += count,
                 Item::Times(times) => at.times = times,
                 Item::Rare(rare) => self.rare(at, *rare, sink)?,
@@ -158,15 +164,24 @@ impl<'a> Synthesizer<'a> {
             (scope.time.unwrap_or(0), at.ring.cpu.unwrap_or(u32::MAX));
     }
 
+    fn branches(&mut self, at: &Position<'a>, taken: &[Taken], sink: &mut dyn Sink) -> Result<()> {
+        if self.plan.settings.kind == Kind::Bts {
+            let unread = taken.iter().filter(|branch| branch.flags.is_empty());
+            unread.for_each(|branch| self.losses.add_unread(&at.context, branch.from));
+        }
+        match self.plan.event(Made::Branches).filter(|_| !self.has_memory && self.to_skip == 0) {
+            Some(event) => {
+                let (scope, fields) = (&at.context.scope, &mut self.fields);
+                sink.branches(&mut Branches { event, scope, count: at.times, fields }, taken)
+            }
+            None => taken.iter().try_for_each(|branch| self.branch(at, branch, sink)),
+        }
+    }
+
     #[inline(always)]
-    fn branch(
-        &mut self,
-        at: &Position<'a>,
-        (from, to, length): (u64, u64, u8),
-        mut traced: Traced,
-        sink: &mut dyn Sink,
-    ) -> Result<()> {
-        let (itrace, flags) = (&self.plan.itrace, traced.flags);
+    fn branch(&mut self, at: &Position<'a>, taken: &Taken, sink: &mut dyn Sink) -> Result<()> {
+        let Taken { from, to, flags, length, bits } = *taken;
+        let (itrace, mut traced) = (&self.plan.itrace, Traced { flags, bits, ..Traced::default() });
         if self.has_memory {
             let stack = &mut self.stacks[at.stack];
             // A BTS record does not say how long its instruction is.
@@ -232,10 +247,8 @@ impl<'a> Synthesizer<'a> {
             self.to_skip -= 1;
             return Ok(());
         }
-        self.fields.address = if made == Made::Branches { self.fields.address } else { 0 };
-        let known = if ip == 0 { self.fields.address } else { ip };
-        self.fields.misc = if is_kernel(known) { CpuMode::Kernel } else { CpuMode::User }.into();
-        (self.fields.ip, self.fields.period) = (ip, period);
+        let target = if made == Made::Branches { self.fields.address } else { 0 };
+        set_place(&mut self.fields, (ip, target), period);
         let sample = Sample {
             event,
             scope: at.context.scope,
@@ -271,12 +284,6 @@ impl<'a> Synthesizer<'a> {
                         self.stacks.len() - 1
                     });
                 Ok(())
-            }
-            Rare::Event(event) => {
-                if self.plan.itrace.flow {
-                    at.flow(Flow::Event(&event), sink)?;
-                }
-                self.event(at, &event, sink)
             }
             Rare::Error(error) => {
                 let reason = Reason::of(&error, &at.context, at.gap.as_ref());
@@ -323,6 +330,9 @@ impl<'a> Synthesizer<'a> {
     }
 
     fn event(&mut self, at: &mut Position<'a>, event: &Event, sink: &mut dyn Sink) -> Result<()> {
+        if self.plan.itrace.flow {
+            at.flow(Flow::Event(event), sink)?;
+        }
         let (mut ratio, has_ip) = (None, event.ip.is_some());
         let detail = |made, detail| {
             Some((made, Traced { detail: Some(detail), bits: 64, ..Traced::default() }))

@@ -1,6 +1,7 @@
 //! Who ran where, with what code, at each moment of a recording.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ptdec_core::{Memory, Space};
@@ -51,7 +52,7 @@ pub struct Timeline {
     /// Each generation as it was at its end. Maps are only added until then, so code is found
     /// even where a trace's time, which is an estimate, lies before its map's.
     spaces: FxHashMap<u64, Arc<AddressSpace>>,
-    versions: Mutex<FxHashMap<[u64; 3], u32>>,
+    versions: Mutex<FxHashMap<[u64; 4], u32>>,
 }
 
 /// A thread and its code, for a while. It is the [`Memory`] of that part of a trace.
@@ -61,6 +62,8 @@ pub struct Context<'a> {
     pub scope: Scope<'a>,
     /// When something changes.
     pub(super) until: u64,
+    /// Whether that is only the place of generated code, which can change while the thread runs.
+    pub(super) ends_in_reuse: bool,
     poked_at: u64,
     pokes: &'a BTreeMap<u64, History<u8>>,
     version: u32,
@@ -89,17 +92,25 @@ impl Timeline {
             changes.processes.get(&thread.pid).and_then(|history| history.at(time, &mut until));
         let (kernel, poked_at) = changes.kernel.at(time, &mut until).unwrap_or_default();
         let space = |generation| self.spaces.get(&generation).unwrap_or(machine.space(i32::MIN));
-        let scope = Scope {
-            thread,
-            time: None,
-            user: space(user.unwrap_or(0)),
-            kernel: space(kernel),
-            machine,
-        };
+        let (user, kernel) = (space(user.unwrap_or(0)), space(kernel));
+        let reuses = user.reuses();
+        let (past, coming) = reuses.split_at(reuses.partition_point(|&reuse| reuse <= time));
+        let reused_at = past.last().copied().unwrap_or(0);
+        let next_reuse = coming.first().copied().filter(|&reuse| reuse < until);
+        let (until, ends_in_reuse) = (next_reuse.unwrap_or(until), next_reuse.is_some());
+        let decoded_at = NonZeroU64::new(reused_at.max(1));
+        let scope = Scope { thread, time: None, decoded_at, user, kernel, machine };
+
         let mut versions = self.versions.lock().unwrap_or_else(PoisonError::into_inner);
-        let next = versions.len() as u32;
-        let version = *versions.entry([user.unwrap_or(0), kernel, poked_at]).or_insert(next);
-        Context { scope, until, poked_at, pokes: &changes.pokes, version }
+        let (key, next) =
+            ([user.generation(), kernel.generation(), poked_at, reused_at], versions.len() as u32);
+        let version = *versions.entry(key).or_insert(next);
+        Context { scope, until, ends_in_reuse, poked_at, pokes: &changes.pokes, version }
+    }
+
+    /// Whether some process had different generated code at one address.
+    pub fn reuses_addresses(&self) -> bool {
+        self.spaces.values().any(|space| !space.reuses().is_empty())
     }
 }
 

@@ -11,25 +11,8 @@ use crate::diagnostics::Diagnostics;
 use crate::machine::Scope;
 use crate::perfdata::read::Bytes;
 use crate::sample::{Flow, Recording, Sample, Sink};
-use crate::trace::Work;
-use crate::trace::raw::{Code, Source, Totals, View};
-
-impl Code for Scope<'_> {
-    #[inline]
-    fn version(&self) -> u64 {
-        // A view may use the top byte for something else.
-        self.user.version() ^ self.kernel.version() << 28
-    }
-
-    fn symbol(&self, address: u64) -> Option<(&str, u64)> {
-        let location = self.locate_any(address);
-        location.symbol().map(|symbol| (symbol.name, location.offset.wrapping_sub(symbol.start)))
-    }
-
-    fn bytes(&self, address: u64) -> &[u8] {
-        self.locate_any(address).code()
-    }
-}
+use crate::trace::raw::Source;
+use crate::trace::{Totals, View, Work};
 
 fn settings(recording: &Recording) -> Result<Settings> {
     let name = &recording.header().name;

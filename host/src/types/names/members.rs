@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::nearest;
 use crate::types::{Field, Kind, Role, Shape, TypeId, Types};
+use crate::words::parse_number;
 
 /// The records that one search may enter. Unions and bases can multiply them without end.
 const MOST_VISITS: usize = 10_000;
@@ -21,7 +22,9 @@ pub fn follow(
         let so_far = format!("{root}{}", &path[..path.len() - rest.len()]);
         if rest.starts_with("->") || matches!(types.shape(ty), Shape::Pointer(_)) {
             return Err(format!(
-                "`{so_far}` is used as a pointer, and what one points to has no fixed address\n  name `{so_far}` itself, or give the address as a number"
+                "`{so_far}` is used as a pointer, and what one points to has no fixed \
+                 address\n  \
+                 name `{so_far}` itself, or give the address as a number"
             ));
         }
         let step = if let Some((index, after)) =
@@ -50,11 +53,8 @@ struct Step {
 }
 
 fn element(types: &Types<'_>, ty: TypeId, index: &str, so_far: &str) -> Result<Step, String> {
-    let number = index
-        .strip_prefix("0x")
-        .map_or_else(|| index.trim().parse(), |hex| u64::from_str_radix(hex, 16));
-    let number = number
-        .map_err(|_| format!("`{index}` is not an index\n  give a number, counting from 0"))?;
+    let number = parse_number(index.trim())
+        .ok_or_else(|| format!("`{index}` is not an index\n  give a number, counting from 0"))?;
     let array = |ty| {
         if let Shape::Array(element, count) = *types.shape(ty) {
             Some((element, count))

@@ -9,8 +9,9 @@ mod jumps;
 use ptdec_core::x86::Class;
 use ptdec_core::{Block, Event, EventKind, Exit};
 
+pub use self::frame::Entry;
 use self::frame::Link;
-pub use self::frame::{Doubts, Entry, Frame, Leaving, Observer};
+pub(crate) use self::frame::{Doubts, Frame, Leaving, Observer};
 use super::functions::{Extent, Lookup, Role};
 
 /// A default stack of 8 MB holds half as many frames.
@@ -36,28 +37,18 @@ impl Stack {
         &self.frames
     }
 
-    /// How many frames are known.
-    pub fn depth(&self) -> usize {
-        self.frames.len()
-    }
-
-    /// The known return addresses, innermost first.
-    pub fn callers(&self) -> impl Iterator<Item = u64> {
-        self.frames.iter().rev().filter_map(Frame::return_address)
-    }
-
     /// How often it could not be sure so far.
-    pub fn doubts(&self) -> Doubts {
+    pub(crate) fn doubts(&self) -> Doubts {
         self.doubts
     }
 
     /// The stack of a child that this thread forks now.
-    pub fn forked(&self) -> Self {
+    pub(crate) fn forked(&self) -> Self {
         Self { doubts: Doubts::default(), ..self.clone() }
     }
 
     /// Whether `block` is where execution is expected to go on.
-    pub fn expects(&self, block: &Block) -> bool {
+    pub(crate) fn expects(&self, block: &Block) -> bool {
         block.first() == self.next
     }
 

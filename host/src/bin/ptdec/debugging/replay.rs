@@ -1,12 +1,11 @@
 //! `ptdec replay`.
 
 use std::io::{stdin, stdout};
-use std::net::{Ipv4Addr, Shutdown, TcpListener};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use ptdec::debugger::{self, Link};
-use ptdec::diagnostics::{self, Usage};
+use ptdec::diagnostics::Usage;
 use ptdec::trace::Trace;
 
 use crate::tracing::flags::TraceFlags;
@@ -39,7 +38,7 @@ impl Replay {
         let diagnostics = &context.diagnostics;
         let serve = |mut replay: debugger::Replay<'_>| match self.stdio {
             true => debugger::serve(&mut replay, Link::new(stdin(), stdout())),
-            false => listen(&mut replay, self.port),
+            false => debugger::listen(&mut replay, self.port),
         };
         match &mut self.trace.open(&self.file, context)? {
             Trace::Recorded(recording, _) => {
@@ -55,27 +54,5 @@ impl Replay {
                 debugger::with_bts(source, images, *layout, diagnostics, serve)
             }
         }
-    }
-}
-
-/// Serves connections until one ends in good order.
-fn listen(replay: &mut debugger::Replay<'_>, port: u16) -> Result<()> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(|| {
-        format!("cannot listen on port {port}; choose another with --port, or 0 for any")
-    })?;
-    let (address, count) = (listener.local_addr()?, replay.instructions());
-    diagnostics::print(
-        "note",
-        format_args!("{count} instructions are ready; in gdb, run: target remote {address}"),
-    );
-    loop {
-        let (stream, _) = listener.accept()?;
-        stream.set_nodelay(true)?;
-        let result = debugger::serve(replay, Link::new(stream.try_clone()?, stream.try_clone()?));
-        // The other side may have closed it first.
-        let _ = stream.shutdown(Shutdown::Both);
-        let Err(error) = result else { return Ok(()) };
-        diagnostics::print("error", error);
-        replay.restart();
     }
 }

@@ -10,7 +10,6 @@ use ptdec::output::{browser, export};
 use ptdec::sample::{Filter, Recording, Sink};
 use ptdec::trace::recorded::{Itrace, ItraceFlags};
 
-use super::{needs_trace, nothing_to_show};
 use crate::{Context, Jobs};
 
 /// Makes `recording` deliver its trace's flow, with the samples of `flags`, or else of `default`.
@@ -20,13 +19,13 @@ pub fn decode_flow(recording: &mut Recording, flags: &ItraceFlags, default: Itra
 
 /// Prints the functions that have at least `least` percent of a trace's instructions.
 pub fn calls(recording: &Recording, filter: Filter, least: f64, context: &Context) -> Result<()> {
-    ensure!(recording.trace_kind().is_some(), needs_trace(recording, "--calls"));
+    ensure!(recording.trace_kind().is_some(), recording.needs_trace("--calls"));
     let is_filtered = filter.is_set();
     let mut collector = Collector::new(recording, filter.resolved(recording.header())?, false);
     let replayed = recording.replay(&context.diagnostics, &mut collector)?;
     let profile = collector.finish(&context.diagnostics);
     let Some(view @ View { is_trace: true, .. }) = profile.views.first() else {
-        let why = nothing_to_show(recording, &replayed.totals, is_filtered);
+        let why = recording.no_stacks(&replayed.totals, is_filtered);
         context.diagnostics.note(format!("the report is empty: {why}"));
         return Ok(());
     };
@@ -48,7 +47,7 @@ pub fn browse(
     let events = recording.events();
     let sorted = profiler.map(|profiler| profiler.finish(events, &survey.replayed.machine));
     if sorted.as_ref().map_or(survey.profile.views.is_empty(), |it| it.tables.is_empty()) {
-        let why = nothing_to_show(recording, &survey.replayed.totals, is_filtered);
+        let why = recording.no_stacks(&survey.replayed.totals, is_filtered);
         context.diagnostics.note(format!("the report is empty: {why}"));
         return Ok(());
     }

@@ -52,7 +52,12 @@ impl Annotate {
         let wanted = self.function.as_deref().or(self.symbol.as_deref()).map(demangle);
         match (wanted.as_deref(), &self.elf) {
             (Some(wanted), Some(path)) => {
-                Elf::open(path)?;
+                let is_x86 = Elf::open(path)?.x86_bits().is_some();
+                ensure!(
+                    is_x86,
+                    "{} does not hold x86 code, and no other is disassembled",
+                    path.display()
+                );
                 let image = catalog.user(&path.canonicalize()?.to_string_lossy(), None);
                 annotation.add_named(&image, wanted);
                 if annotation.names().next().is_none() {

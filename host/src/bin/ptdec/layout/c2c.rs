@@ -47,7 +47,10 @@ impl C2c {
                 let report = contention.finish(flags.show_all);
                 require_memory_samples(report.total.records > 0, &recording)?;
                 if report.lines.is_empty() {
-                    context.diagnostics.note("no load found its line modified by another core; --show-all lists every line");
+                    context.diagnostics.note(
+                        "no load found its line modified by another core; --show-all lists \
+                         every line",
+                    );
                 }
                 print(|out| output::contention(&report, flags.stats, context.format, out))
                     .and(Ok(0))

@@ -10,7 +10,8 @@ use crate::{Context, Jobs, Outcome};
 #[derive(clap::Args)]
 pub struct Mem {
     /// Loads, stores or both
-    #[arg(short = 't', long = "type", global = true, value_name = "load,store", value_delimiter = ',', value_parser = ["load", "store"], hide_possible_values = true)]
+    #[arg(short = 't', long = "type", global = true, value_name = "load,store")]
+    #[arg(value_delimiter = ',', value_parser = ["load", "store"], hide_possible_values = true)]
     kinds: Vec<String>,
     #[command(subcommand)]
     step: Step,
@@ -30,10 +31,12 @@ struct Report {
     #[command(flatten)]
     input: Input,
     /// The columns that tell rows apart
-    #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', default_value = MemoryKey::DEFAULT)]
+    #[arg(short, long, value_name = "KEY,...", value_delimiter = ',')]
+    #[arg(default_value = MemoryKey::DEFAULT)]
     sort: Vec<MemoryKey>,
     /// Accepted as perf does; the result is always text, with counts of samples
-    #[arg(long, short = 'n', alias = "show-nr-samples", hide = true, action = clap::ArgAction::Count)]
+    #[arg(long, short = 'n', alias = "show-nr-samples", hide = true)]
+    #[arg(action = clap::ArgAction::Count)]
     stdio: u8,
     #[command(flatten)]
     jobs: Jobs,

@@ -15,6 +15,8 @@ use ptdec::analysis::heat::{Hits, Tally};
 use ptdec::image::{Catalog, Problem};
 use ptdec::sample::{Filter, Input, Recording};
 use ptdec::trace::recorded::{Itrace, ItraceFlags};
+use ptdec::types::names::nearest;
+use ptdec::words;
 
 use crate::{Context, Jobs, Outcome};
 
@@ -102,7 +104,9 @@ fn require_memory_samples(has_any: bool, recording: &Recording) -> Result<()> {
     let name = &recording.header().name;
     ensure!(
         has_any,
-        "{name} has no samples of loads or stores that match\n  record them with `ptdec mem record`; for any other recording, `ptdec types` shows the hot members"
+        "{name} has no samples of loads or stores that match\n  \
+         record them with `ptdec mem record`; for any other recording, `ptdec types` shows the \
+         hot members"
     );
     Ok(())
 }
@@ -114,6 +118,5 @@ fn print(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()
 }
 
 fn did_you_mean<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> String {
-    let near = ptdec::types::names::nearest(wanted, names.map(Into::into));
-    if near.is_empty() { String::new() } else { format!("\n  did you mean {}?", near.join(", ")) }
+    words::did_you_mean(&nearest(wanted, names.map(Into::into)))
 }

@@ -50,7 +50,10 @@ impl TypesCommand {
             None => self.heat(&selection, context)?,
         };
         if heat.coverage.was_cut_short {
-            context.diagnostics.gap(format!("a type holds itself, or is nested more than {DEEPEST_TYPE} deep; it was cut short there"));
+            context.diagnostics.gap(format!(
+                "a type holds itself, or is nested more than {DEEPEST_TYPE} deep; it was cut \
+                 short there"
+            ));
         }
         if self.suggest && selection.names.is_empty() {
             heat.records.truncate(MOST_SUGGESTIONS);
@@ -107,7 +110,10 @@ impl TypesCommand {
         let (hits, bad_lines) = hit_list::read(&String::from_utf8_lossy(&bytes), &catalog)?;
         if let [first, ..] = bad_lines[..] {
             let count = bad_lines.len();
-            context.diagnostics.damage(format!("{count} lines of standard input are not hits, and were left out; the first is line {first}"));
+            context.diagnostics.damage(format!(
+                "{count} lines of standard input are not hits, and were left out; the first is \
+                 line {first}"
+            ));
         }
         Ok((hits, Arc::new(catalog)))
     }

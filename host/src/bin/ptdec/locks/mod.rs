@@ -6,10 +6,9 @@ mod record;
 mod report;
 mod trace;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use ptdec::analysis::locks::{Collector, Locks};
-use ptdec::sample::{Event, Input, Recording};
-use ptdec_core::perf::Attr;
+use ptdec::sample::{Input, Recording};
 
 use crate::{Context, Jobs, Outcome};
 
@@ -50,16 +49,7 @@ impl Command {
 /// Replays the recording, and tells the user what could not be used.
 fn collect(input: &Input, jobs: Jobs, keeps_steps: bool, context: &Context) -> Result<Locks> {
     let recording = Recording::open(input, &context.diagnostics)?;
-    let mut collector = Collector::new(recording.events()).with_context(|| {
-        let name = &recording.header().name;
-        let lacks_format =
-            |event: &Event| event.attr.kind == Attr::TRACEPOINT && event.tracepoint.is_none();
-        let lack = match recording.events().iter().any(lacks_format) {
-            true => "has lost the formats of its tracepoints, so no lock event can be read",
-            false => "has no lock or futex events",
-        };
-        format!("{name} {lack}\n  record them with `ptdec lock record`")
-    })?;
+    let mut collector = Collector::of(&recording)?;
     if keeps_steps {
         collector.keep_steps();
     }

@@ -1,15 +1,13 @@
 //! `ptdec lock record`, and the recording half of `ptdec lock contention`.
 
 use std::ffi::OsString;
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context as _;
 use ptdec::output::Format;
 use ptdec::perfdata::write::Destination;
 use ptdec::record::locks::{Sources, record};
-use ptdec::record::{Options, Scope, Setup};
+use ptdec::record::{Options, Scope, Scratch, Setup};
 
 use crate::recording::flags::Target;
 use crate::recording::record::{Storage, ring_sizes};
@@ -31,13 +29,13 @@ pub struct Arguments {
 /// Which locks to record.
 #[derive(clap::Args)]
 struct Choice {
-    /// Records only the kernel's locks, which costs system calls nothing
+    /// Record only the kernel's locks, which costs system calls nothing
     #[arg(long)]
     kernel: bool,
-    /// Records only the locks of programs
+    /// Record only the locks of programs
     #[arg(long)]
     user: bool,
-    /// Records every acquisition and release in the kernel, for counts and hold times; costly
+    /// Record every acquisition and release in the kernel, for counts and hold times; costly
     #[arg(long, conflicts_with = "user")]
     lockdep: bool,
     /// How much of a program's stack to copy at each futex call, to find its callers in
@@ -68,16 +66,18 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Recording")]
 pub struct Live {
-    /// Attaches to these running processes
-    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', conflicts_with_all = ["tid", "all_cpus", "input"])]
+    /// Attach to these running processes
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',')]
+    #[arg(conflicts_with_all = ["tid", "all_cpus", "input"])]
     pid: Vec<i32>,
-    /// Attaches to these running threads
-    #[arg(long, value_name = "TID,...", value_delimiter = ',', conflicts_with_all = ["all_cpus", "input"])]
+    /// Attach to these running threads
+    #[arg(long, value_name = "TID,...", value_delimiter = ',')]
+    #[arg(conflicts_with_all = ["all_cpus", "input"])]
     tid: Vec<i32>,
-    /// Takes in the whole system
+    /// Take in the whole system
     #[arg(short, long, conflicts_with = "input")]
     all_cpus: bool,
-    /// Stops after this many milliseconds
+    /// Stop after this many milliseconds
     #[arg(long, value_name = "MS")]
     timeout: Option<u64>,
     #[command(flatten)]
@@ -123,10 +123,9 @@ impl Live {
         };
         let [data_ring, _] = self.mmap_pages.unwrap_or_default();
         let options = Options { setup, data_ring, no_build_id_cache: true, ..Options::default() };
-        let unnamed = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
-        let destination = Destination::from_file(unnamed.try_clone()?, &std::env::temp_dir());
-        let summary = record(options, self.choice.sources(), destination, &context.diagnostics)?;
-        report(format!("/proc/self/fd/{}", unnamed.as_raw_fd()).into())?;
+        let (scratch, sources) = (Scratch::new()?, self.choice.sources());
+        let summary = record(options, sources, scratch.destination()?, &context.diagnostics)?;
+        report(scratch.path())?;
         Ok(summary.exit_code)
     }
 }

@@ -1,8 +1,7 @@
 //! `ptdec lock report`.
 
-use ptdec::analysis::locks::{Figure, Key, Locks, View, Wait};
-use ptdec::diagnostics::Diagnostics;
-use ptdec::output::locks::{Layout, Report, duration};
+use ptdec::analysis::locks::{Figure, Key, View};
+use ptdec::output::locks::{Layout, Report, idle_waits};
 use ptdec::sample::Input;
 
 use crate::{Context, Jobs, Outcome};
@@ -19,7 +18,7 @@ pub struct Arguments {
     /// The same as --by thread
     #[arg(short, long, conflicts_with = "by")]
     threads: bool,
-    /// Merges locks of one name
+    /// Merge locks of one name
     #[arg(short, long)]
     combine_locks: bool,
     /// The figure to sort by
@@ -28,13 +27,13 @@ pub struct Arguments {
     /// The columns of the text
     #[arg(short = 'F', long, value_name = "FIGURE,...", value_delimiter = ',')]
     field: Vec<Figure>,
-    /// Shows only the first N rows
+    /// Show only the first N rows
     #[arg(short = 'E', long, value_name = "N")]
     entries: Option<usize>,
-    /// Lists the waiters and holders of the first N rows in the text
+    /// List the waiters and holders of the first N rows in the text
     #[arg(long, value_name = "N", default_value_t = 10)]
     details: usize,
-    /// Counts waits on condition variables, joins and idle pools too
+    /// Count waits on condition variables, joins and idle pools too
     #[arg(long)]
     idle: bool,
 }
@@ -55,30 +54,14 @@ pub fn show(arguments: &Arguments, layout: Layout, context: &Context) -> Outcome
     if rows.is_empty() && locks.blocked.is_empty() {
         context.diagnostics.note("no thread was seen to wait for a lock");
     }
-    if !view.idle {
-        mention_idle_waits(&locks, &context.diagnostics);
+    if !view.idle
+        && let Some(note) = idle_waits(&locks)
+    {
+        context.diagnostics.note(note);
     }
     rows.truncate(arguments.entries.unwrap_or(usize::MAX));
     let (columns, details) = (&arguments.field[..], arguments.details);
     let report = Report { locks: &locks, view: &view, rows: &rows, columns, layout, details };
     report.write(&mut std::io::stdout().lock(), context.format)?;
     Ok(0)
-}
-
-fn mention_idle_waits(locks: &Locks, diagnostics: &Diagnostics) {
-    let is_idle = |lock: u32| locks.locks[lock as usize].kind.is_idle();
-    let idle = locks.waits.iter().filter(|wait| is_idle(wait.party.lock));
-    let add =
-        |(count, sum): (u64, u64), wait: &Wait| (count + 1, sum.saturating_add(wait.duration));
-    let (count, time) = idle.fold((0, 0), add);
-    let blocked = locks.blocked.iter().filter(|blocked| is_idle(blocked.party.lock)).count();
-    let ended = (count > 0).then(|| format!("{count} that ended ({})", duration(time).trim_end()));
-    let unended = (blocked > 0).then(|| format!("{blocked} that did not end"));
-    let parts: Vec<_> = ended.into_iter().chain(unended).collect();
-    if !parts.is_empty() {
-        diagnostics.note(format_args!(
-            "idle waits (condition variables, joins, pools) are left out: {}; --idle shows them",
-            parts.join(" and ")
-        ));
-    }
 }

@@ -11,7 +11,7 @@ pub struct Arguments {
     input: Input,
     #[command(flatten)]
     jobs: Jobs,
-    /// Shows condition variables, joins and idle pools too
+    /// Show condition variables, joins and idle pools too
     #[arg(long)]
     idle: bool,
 }

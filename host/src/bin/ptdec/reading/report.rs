@@ -48,6 +48,7 @@ impl Report {
             return Ok(());
         }
         if self.stats {
+            recording.decode_traces(None, self.jobs.count());
             let replayed = recording.replay(diagnostics, &mut |_: &Sample<'_>| Ok(()))?;
             let mut text = Text::default();
             output::stats(&replayed.totals, recording.events(), *format, &mut text);

@@ -23,7 +23,7 @@ impl clap::Args for Compression {
             Arg::new(name).short(name.chars().next()).action(ArgAction::Count).requires(FLAG)
         };
         command
-            .arg(flag.help("Compresses with zstd, at level 1 to 22: -z, -z3"))
+            .arg(flag.help("Compress with zstd, at level 1 to 22: -z, -z3"))
             .args(DIGITS.map(|name| digit(name).hide(true)))
     }
 

@@ -12,30 +12,30 @@ use ptdec::diagnostics::Usage;
 use ptdec::event::{Catalog, Event, parse_cpu_list};
 use ptdec::image::Search;
 use ptdec::record::{CallGraph, Scope, Setup};
-use ptdec_core::perf::Attr;
 
 /// What to measure.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Target {
-    /// Attaches to these running processes
-    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', conflicts_with_all = ["tid", "all_cpus"])]
+    /// Attach to these running processes
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',')]
+    #[arg(conflicts_with_all = ["tid", "all_cpus"])]
     pid: Vec<i32>,
-    /// Attaches to these running threads
+    /// Attach to these running threads
     #[arg(short, long, value_name = "TID,...", value_delimiter = ',', conflicts_with = "all_cpus")]
     tid: Vec<i32>,
-    /// Takes in the whole system
+    /// Take in the whole system
     #[arg(short, long)]
     all_cpus: bool,
     /// Only these processors, as in 0,2-3; without -p or -t, all that runs on them
     #[arg(short = 'C', long, value_name = "LIST")]
     cpu: Option<String>,
-    /// Leaves out new threads and child processes
+    /// Leave out new threads and child processes
     #[arg(short = 'i', long)]
     no_inherit: bool,
-    /// Stops after this many milliseconds
+    /// Stop after this many milliseconds
     #[arg(long, value_name = "MS")]
     timeout: Option<u64>,
-    /// Shows each event's settings as it is opened
+    /// Show each event's settings as it is opened
     #[arg(short, long, action = ArgAction::Count)]
     verbose: u8,
 }
@@ -68,7 +68,7 @@ impl Target {
 /// How names are watched.
 #[derive(clap::Args, Clone, Debug)]
 pub struct Names {
-    /// With more to watch than four slots hold, runs the command once for each group
+    /// With more to watch than four slots hold, run the command once for each group
     #[arg(long)]
     exact: bool,
     /// The running kernel's ELF file, for names that kallsyms lacks
@@ -91,30 +91,10 @@ impl Names {
 pub struct Events(Vec<(String, Vec<String>)>);
 
 impl Events {
-    /// A filter belongs to the last event of its list, or to all of a tracepoint pattern.
     pub fn parse(&self, catalog: &Catalog) -> Result<Vec<Event>> {
         let mut events = Vec::new();
         for (list, filters) in &self.0 {
-            let mut parsed = catalog.parse(list)?;
-            let is_filterable =
-                |event: &&mut Event| event.tracer.is_some() || event.attr.kind == Attr::TRACEPOINT;
-            let most = if list.contains(['*', '?']) { usize::MAX } else { 1 };
-            let filtered: Vec<_> =
-                parsed.iter_mut().rev().filter(is_filterable).take(most).collect();
-            if filtered.is_empty() && !filters.is_empty() {
-                bail!(Usage(format!(
-                    "--filter follows a tracepoint, intel_pt or intel_bts, not `{list}`"
-                )));
-            }
-            for event in filtered.into_iter().filter(|_| !filters.is_empty()) {
-                let all = if event.tracer.is_some() {
-                    filters.join(",")
-                } else {
-                    format!("({})", filters.join(") && ("))
-                };
-                event.filter = Some(all);
-            }
-            events.extend(parsed);
+            events.extend(catalog.parse_filtered(list, filters)?);
         }
         Ok(events)
     }

@@ -16,17 +16,17 @@ use crate::{Context, Outcome};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Counts events, and accesses to variables by name
+    /// Count events, and accesses to variables by name
     Stat(stat::Arguments),
-    /// Records samples, tracepoints, breakpoint hits or a trace to perf.data
+    /// Record samples, tracepoints, breakpoint hits or a trace to perf.data
     Record(Box<record::Arguments>),
-    /// Shows who reads and writes a variable, to the source line
+    /// Show who reads and writes a variable, to the source line
     Watch(watch::Arguments),
-    /// Makes a finished recording of one that was cut short
+    /// Finish a recording that was cut short, or turn its trace into samples
     Inject(inject::Arguments),
-    /// Bundles a recording with its binaries, for -i on another machine
+    /// Bundle a recording with its binaries, for -i on another machine
     Archive(archive::Arguments),
-    /// Says what this machine can record, and what stands in the way
+    /// Say what this machine can record, and what stands in the way
     Doctor,
 }
 

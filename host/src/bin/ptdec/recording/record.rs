@@ -1,11 +1,11 @@
 //! `ptdec record`.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::bail;
 use ptdec::diagnostics::Usage;
-use ptdec::output::escape;
+use ptdec::output::live;
 use ptdec::perfdata::write::Destination;
 use ptdec::record::{self, CallGraph, Options, Rate, Setup, Summary};
 use ptdec::sys::linux::page_size;
@@ -27,11 +27,12 @@ pub struct Arguments {
     sampling: Sampling,
     #[command(flatten)]
     storage: Storage,
-    /// Makes the intel_pt or intel_bts trace by stepping the command: slow, but needs no hardware
+    /// Make the intel_pt or intel_bts trace by stepping the command: slow, but needs no hardware
     #[arg(long, requires = "event")]
     emulate: bool,
-    /// Keeps only the trace's last stretch, and saves it on SIGUSR2 and at the end
-    #[arg(short = 'S', long, value_name = "e", num_args = 0..=1, require_equals = true, default_missing_value = "e", value_parser = ["e"], hide_possible_values = true)]
+    /// Keep only the trace's last stretch, and save it on SIGUSR2 and at the end
+    #[arg(short = 'S', long, value_name = "e", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "e", value_parser = ["e"], hide_possible_values = true)]
     snapshot: Option<String>,
     /// The command to run
     #[arg(trailing_var_arg = true)]
@@ -41,40 +42,42 @@ pub struct Arguments {
 /// When to sample, and what a sample holds.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Sampling {
-    /// Samples every Nth event [default: every hit of a tracepoint or breakpoint]
-    #[arg(short = 'c', long, value_name = "N", conflicts_with = "freq", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    /// Sample every Nth event [default: every hit of a tracepoint or breakpoint]
+    #[arg(short = 'c', long, value_name = "N", conflicts_with = "freq")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..1 << 63))]
     count: Option<u64>,
-    /// Samples this often a second, or `max` [default: 4000]
+    /// Sample this often a second, or `max` [default: 4000]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency)]
     freq: Option<u64>,
-    /// Records call stacks, by frame pointers
+    /// Record call stacks, by frame pointers
     #[arg(short = 'g')]
     stacks: bool,
-    /// Records call stacks by fp, dwarf, dwarf,BYTES or lbr
+    /// Record call stacks by fp, dwarf, dwarf,BYTES or lbr
     #[arg(long, value_name = "METHOD", value_parser = flags::call_graph)]
     call_graph: Option<CallGraph>,
-    /// Records data addresses, and the maps that name them
+    /// Record data addresses, and the maps that name them
     #[arg(short, long)]
     data: bool,
-    /// Records weights, such as a load's latency
+    /// Record weights, such as a load's latency
     #[arg(short = 'W', long)]
     weight: bool,
-    /// Records each sample's processor
+    /// Record each sample's processor
     #[arg(long)]
     sample_cpu: bool,
-    /// Records the last branches with each sample
+    /// Record the last branches with each sample
     #[arg(short, long)]
     branch_any: bool,
     /// The same, only these: any, any_call, any_ret, ind_call, ind_jmp, call, cond, u, k, save_type
-    #[arg(short = 'j', long, value_name = "KINDS", value_delimiter = ',', value_parser = branch_kind)]
+    #[arg(short = 'j', long, value_name = "KINDS", value_delimiter = ',')]
+    #[arg(value_parser = branch_kind)]
     branch_filter: Vec<BranchFormat>,
-    /// Records the general registers, which place a breakpoint's accesses as surely as `watch` does
+    /// Record the general registers, which place a breakpoint's accesses as surely as `watch` does
     #[arg(long)]
     user_regs: bool,
-    /// Records context switches
+    /// Record context switches
     #[arg(long)]
     switch_events: bool,
-    /// Takes times from monotonic (as jitdump needs), monotonic_raw, realtime or boottime
+    /// Take times from monotonic (as jitdump needs), monotonic_raw, realtime or boottime
     #[arg(short = 'k', long, value_name = "CLOCK", value_parser = clock)]
     clockid: Option<i32>,
     /// Accepted as perf does; times are always recorded
@@ -91,21 +94,21 @@ pub struct Storage {
     /// Each ring's size in pages, or with K, M or G in bytes; the second is the trace's
     #[arg(short, long, value_name = "DATA[,AUX]", value_parser = ring_sizes)]
     mmap_pages: Option<[Option<usize>; 2]>,
-    /// Gives each thread a ring, not each processor; new threads are not recorded then
+    /// Give each thread a ring, not each processor; new threads are not recorded then
     #[arg(long)]
     per_thread: bool,
     #[command(flatten)]
     compression: Compression,
-    /// Records no build ids
+    /// Record no build ids
     #[arg(short = 'B', long)]
     no_buildid: bool,
-    /// Does not copy the vdso to perf's build-id cache
+    /// Do not copy the vdso to perf's build-id cache
     #[arg(short = 'N', long)]
     no_buildid_cache: bool,
     /// Accepted as perf does; every mapped file's build id is recorded
     #[arg(long, hide = true)]
     buildid_all: bool,
-    /// Does not say what was written
+    /// Do not say what was written
     #[arg(short, long)]
     quiet: bool,
 }
@@ -158,19 +161,8 @@ impl Storage {
     /// Says what was written, and gives the exit code.
     pub fn conclude(&self, summary: &Summary) -> Outcome {
         if !self.quiet {
-            let (megabytes, path) =
-                (summary.bytes as f64 / f64::from(1 << 20), self.output.to_string_lossy());
-            let samples = if summary.samples > 0 {
-                format!(" ({} samples)", summary.samples)
-            } else {
-                String::new()
-            };
-            let line = format!(
-                "[ ptdec record: Captured and wrote {megabytes:.3} MB {}{samples} ]\n",
-                escape::terminal(&path)
-            );
             // The recording is complete, whether or not anyone is left to be told.
-            let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+            let _ = live::captured(&mut std::io::stderr(), summary, &self.output);
         }
         super::outcome(summary.exit_code, &summary.watched)
     }
@@ -181,7 +173,7 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     setup.catalog.emulated = arguments.emulate;
     setup.events = arguments.events.parse(&setup.catalog)?;
     if !arguments.emulate {
-        resolve_address_filters(&mut setup)?;
+        record::resolve_address_filters(&mut setup)?;
     } else if !matches!(&setup.events[..], [event] if event.tracer.is_some()) {
         bail!(Usage("--emulate takes one event: -e intel_pt//u or -e intel_bts//u".into()));
     }
@@ -191,20 +183,6 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     let summary =
         record(&options, Destination::open(&arguments.storage.output)?, &context.diagnostics)?;
     arguments.storage.conclude(&summary)
-}
-
-fn resolve_address_filters(setup: &mut Setup) -> Result<()> {
-    for event in setup.events.iter_mut().filter(|event| event.tracer.is_some()) {
-        let (Some(filter), Some(pmu)) = (&mut event.filter, &event.pmu) else { continue };
-        let program = match &setup.scope {
-            record::Scope::Processes(ids) | record::Scope::Threads(ids) => {
-                Some(Path::new("/proc").join(ids[0].to_string()).join("exe"))
-            }
-            _ => setup.command.first().map(|name| record::find_program(name)).transpose()?,
-        };
-        *filter = record::address_filter(filter, pmu, program.as_deref(), &setup.search)?;
-    }
-    Ok(())
 }
 
 fn frequency(text: &str) -> Result<u64, &'static str> {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::bail;
 use ptdec::diagnostics::Usage;
 use ptdec::output::Format;
-use ptdec::output::live::counts::{Printer, Style};
-use ptdec::record::{self, Counting, Scope, Setup, Split};
+use ptdec::output::live::counts::{Printer, Style, subject, write_raw};
+use ptdec::record::{self, Counting, Scope, Split};
 
 use super::flags::{self, Events, Names, Target};
 use crate::{Context, Outcome};
@@ -22,16 +22,18 @@ pub struct Arguments {
     target: Target,
     #[command(flatten)]
     names: Names,
-    /// Runs the command N times, and shows means and their errors
-    #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    /// Run the command N times, and show means and their errors
+    #[arg(short, long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     repeat: u32,
-    /// Prints the counts every so many milliseconds
-    #[arg(short = 'I', long, value_name = "MS", conflicts_with_all = ["repeat", "exact"], value_parser = clap::value_parser!(u64).range(1..))]
+    /// Print the counts every so many milliseconds
+    #[arg(short = 'I', long, value_name = "MS", conflicts_with_all = ["repeat", "exact"])]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     interval_print: Option<u64>,
-    /// Prints perf's separated fields
+    /// Print perf's separated fields
     #[arg(short = 'x', long, value_name = "SEP")]
     field_separator: Option<String>,
-    /// Prints perf's JSON; `--format json` prints ptdec's
+    /// Print perf's JSON; `--format json` prints ptdec's
     #[arg(short, long)]
     json_output: bool,
     /// With -p or -t: a count for each thread
@@ -40,16 +42,16 @@ pub struct Arguments {
     /// With -a or -C: a count for each processor
     #[arg(short = 'A', long)]
     no_aggr: bool,
-    /// Does not scale up what had a counter for only part of the time
+    /// Do not scale up what had a counter for only part of the time
     #[arg(long)]
     no_scale: bool,
-    /// Writes the results to this file, apart from the command's output
+    /// Write the results to this file, apart from the command's output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Adds to that file
+    /// Add to that file
     #[arg(long, requires = "output")]
     append: bool,
-    /// Writes the results to this descriptor; perf's choice is 2
+    /// Write the results to this descriptor; perf's choice is 2
     #[arg(long, value_name = "FD", conflicts_with = "output")]
     log_fd: Option<u32>,
     /// The command to run
@@ -90,25 +92,10 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
         Ok(printer.interval(time, counts)?)
     })?;
     if setup.verbose {
-        ptdec::output::live::counts::write_raw(&mut io::stderr(), &runs)?;
+        write_raw(&mut io::stderr(), &runs)?;
     }
     if interval.is_none() {
         printer.totals(&subject(&setup), &runs)?;
     }
     super::outcome(runs.last().map_or(0, |run| run.exit_code), &watched)
-}
-
-fn subject(setup: &Setup) -> String {
-    fn list(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
-        items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
-    }
-    match (&setup.scope, &setup.cpus) {
-        (Scope::Command, _) => {
-            format!("'{}'", list(setup.command.iter().map(|word| word.display()), " "))
-        }
-        (Scope::Processes(pids), _) => format!("process id '{}'", list(pids, ",")),
-        (Scope::Threads(tids), _) => format!("thread id '{}'", list(tids, ",")),
-        (Scope::System, Some(cpus)) => format!("'CPU(s) {}'", list(cpus, ",")),
-        (Scope::System, None) => "'system wide'".to_owned(),
-    }
 }

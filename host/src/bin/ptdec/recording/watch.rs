@@ -2,15 +2,15 @@
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
-use anyhow::Context as _;
+use anyhow::ensure;
 use ptdec::analysis::access::{Sites, Variable};
+use ptdec::diagnostics::Usage;
 use ptdec::output::Format;
 use ptdec::output::live::accesses;
 use ptdec::perfdata::write::Destination;
-use ptdec::record::{self, CallGraph, Options};
+use ptdec::record::{self, CallGraph, Options, Scratch};
 use ptdec::sample::{Input, Recording};
 
 use super::flags::{self, Names, Target};
@@ -27,20 +27,20 @@ pub struct Arguments {
     /// What to catch: writes, reads and writes, or a function's calls
     #[arg(long, default_value = "rw", value_parser = ["w", "rw", "x"])]
     access: String,
-    /// Shows the callers of each access; needs no frame pointers
+    /// Show the callers of each access; needs no frame pointers
     #[arg(short = 'g')]
     stacks: bool,
-    /// Finds callers by fp, which is cheaper, or by dwarf,BYTES
+    /// Find callers by fp, which is cheaper, or by dwarf,BYTES
     #[arg(long, value_name = "METHOD", value_parser = flags::call_graph)]
     call_graph: Option<CallGraph>,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
     names: Names,
-    /// Keeps the recording in this file, for `report` and `script`
+    /// Keep the recording in this file, for `report` and `script`
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Writes the results to this file, apart from the command's output
+    /// Write the results to this file, apart from the command's output
     #[arg(long, value_name = "FILE")]
     results: Option<PathBuf>,
     /// Each ring's size in pages, or with K, M or G in bytes
@@ -55,27 +55,22 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     let mut setup = arguments.names.apply(arguments.target.setup(arguments.command)?);
     setup.stdout_to_stderr =
         context.format != Format::Text && flags::is_stdout(arguments.results.as_deref());
-    let mut variables = Vec::new();
+    let mut names = Vec::new();
     for name in &arguments.watched {
         for event in setup.catalog.parse(&format!("{}:{name}", arguments.access))? {
             setup.events.push(event);
-            variables.push(Variable { name: name.clone(), ..Variable::default() });
+            names.push(name.as_str());
         }
     }
     let mut out = flags::results(arguments.results.as_deref(), false)?;
-    // A file without a name goes when we do, however that happens.
-    let unnamed = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
+    let scratch = Scratch::new()?;
     let (destination, path) = match arguments.output {
         Some(path) => (Destination::open(&path)?, path),
-        None => {
-            let path = PathBuf::from(format!("/proc/self/fd/{}", unnamed.as_raw_fd()));
-            (Destination::from_file(unnamed.try_clone()?, &std::env::temp_dir()), path)
-        }
+        None => (scratch.destination()?, scratch.path()),
     };
-    anyhow::ensure!(
-        !destination.is_pipe(),
-        ptdec::diagnostics::Usage("`watch` reads its recording back, so -o needs a file".into())
-    );
+    let is_device = path.metadata().is_ok_and(|existing| !existing.is_file());
+    let refusal = "`watch` reads its recording back, so -o needs a file";
+    ensure!(!destination.is_pipe() && !is_device, Usage(refusal.into()));
     let input = Input { search: setup.search.clone(), ..Input::at(path) };
     let call_graph =
         arguments.call_graph.or(arguments.stacks.then_some(CallGraph::Dwarf(STACK_BYTES)));
@@ -89,14 +84,7 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
         ..Options::default()
     };
     let summary = record::record(&options, destination, &context.diagnostics)?;
-    variables.iter_mut().for_each(|variable| variable.estimated = summary.lost > 0);
-    for watched in &summary.watched {
-        let variable = &mut variables[watched.event];
-        variable.spans.clone_from(&watched.spans);
-        variable.home.clone_from(&watched.home);
-        variable.estimated |= watched.estimated;
-        variable.is_missing = watched.missing.is_some();
-    }
+    let variables = Variable::all(&names, &summary);
     let mut sites = Sites::new(&variables);
     Recording::open(&input, &context.diagnostics)?.replay(&context.diagnostics, &mut sites)?;
     accesses::write(&mut out, &variables, &sites.finish(), context.format)?;

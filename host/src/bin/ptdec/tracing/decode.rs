@@ -9,8 +9,7 @@ use ptdec::output::Format;
 use ptdec::output::trace::{
     self, BlockPrinter, BranchPrinter, CallPrinter, InstructionPrinter, IpPrinter,
 };
-use ptdec::trace::raw::{Shard, View};
-use ptdec::trace::{Trace, Work};
+use ptdec::trace::{Shard, Trace, View, Work};
 
 use super::flags::TraceFlags;
 use crate::{Context, Jobs};

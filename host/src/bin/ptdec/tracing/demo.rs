@@ -7,8 +7,8 @@ use ptdec::analysis::flow::{Calls, Outliner};
 use ptdec::image::ImageSet;
 use ptdec::output::Format;
 use ptdec::output::trace::write_outline;
-use ptdec::trace::raw::{Shard, Source};
-use ptdec::trace::{Trace, Work};
+use ptdec::trace::raw::Source;
+use ptdec::trace::{Shard, Trace, Work};
 
 use super::decode::{Show, Showing};
 use crate::Context;

@@ -7,12 +7,11 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::words::markup;
 use crate::analysis::heat::{RecordHeat, Source};
 use crate::analysis::locks::{self, Locks, Share};
 use crate::analysis::stacks::{Functions, Listing, ListingLine, Node, Sources, Survey, View};
 use crate::diagnostics::Diagnostics;
-use crate::output::escape::terminal;
+use crate::escape::{markup, terminal};
 use crate::perfdata::read::{Feature, Header};
 
 /// The heaviest functions of each view are annotated, up to so many and so many lines.
@@ -115,7 +114,9 @@ fn record(record: &RecordHeat) -> Value {
             "weight": counts.samples,
         })
     });
-    json!({"name": terminal(&layout.path), "size": layout.size, "members": Value::from_iter(members)})
+    json!({
+        "name": terminal(&layout.path), "size": layout.size, "members": Value::from_iter(members),
+    })
 }
 
 fn lock_rows(locks: &Locks) -> Vec<Value> {

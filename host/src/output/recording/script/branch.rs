@@ -1,9 +1,16 @@
 //! The lines of samples that are one branch each.
 
+use anyhow::Result;
+
 use super::places::{self, Role};
 use super::{Fields, Script, Text};
-use crate::output::escape;
-use crate::sample::{BranchFlags as Flags, Sample};
+use crate::escape;
+use crate::output::Format;
+use crate::output::recording::text::BLOCK;
+use crate::sample::{BranchFlags as Flags, Branches, Sample, Taken};
+
+/// How many lines are written before the text may be handed on.
+const LINES_AT_ONCE: usize = 64;
 
 fn kind_name(flags: Flags) -> Option<&'static str> {
     let (call, back) = (Flags::CALL, Flags::RETURN);
@@ -52,6 +59,34 @@ pub fn write_flags(sample: &Sample<'_>, out: &mut Text) {
 }
 
 impl Script<'_> {
+    /// Whether the lines of branches at one time differ only in their two ends.
+    pub(super) fn has_plain_branches(&self, fields: Fields) -> bool {
+        let own = Fields::MISC | Fields::FLAGS | Fields::CALLINDENT | Fields::SRCLINE;
+        fields.contains(Fields::IP | Fields::ADDR)
+            && !fields.intersects(own | Fields::AFTER_IP)
+            && self.format == Format::Text
+            && self.filter.is_none()
+            && !self.style.deltatime
+    }
+
+    pub(super) fn plain_branches(
+        &mut self,
+        shared: &mut Branches<'_>,
+        taken: &[Taken],
+    ) -> Result<()> {
+        let (fields, start) = (self.fields[shared.event.index], &mut self.branch_start);
+        let Some(first) = taken.first() else { return Ok(()) };
+        start.0.clear();
+        shared.with_sample(first, |sample| self.starts.write_sample(sample, fields, start));
+        let length = start.0.len();
+        start.0.extend_from_slice(&[0; BLOCK]);
+        for taken in taken.chunks(LINES_AT_ONCE) {
+            self.places.write_branches((shared, fields), taken, (&start.0, length), &mut self.text);
+            self.text.flush_if_full(self.out)?;
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     pub(super) fn branch(&mut self, sample: &Sample<'_>, fields: Fields) {
         if fields.contains(Fields::CALLINDENT) {
@@ -66,7 +101,7 @@ impl Script<'_> {
                 sample,
                 (Role::Target, fields),
                 sample.mode(),
-                sample.fields.address,
+                [sample.fields.address],
                 &mut self.text,
             );
         }

@@ -21,7 +21,8 @@ use self::start::{Moment, Starts};
 use super::{Text, records};
 use crate::image::Disassembler;
 use crate::output::Format;
-use crate::sample::{Event, Filter, Frame, Sample, Sideband, Sink, TraceError, TraceText};
+use crate::sample::{Branches, Event, Filter, Frame, Sample, Sideband, Sink};
+use crate::sample::{Taken, TraceError, TraceText};
 
 /// The flags that shape `script`'s lines.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -73,6 +74,8 @@ pub struct Script<'a> {
     fields: Vec<Fields>,
     filter: Option<Filter>,
     starts: Starts,
+    /// The start that the current branches' lines share, then filler.
+    branch_start: Text,
     places: Places,
     chain: Vec<Frame>,
     trace_text: TraceText,
@@ -97,6 +100,7 @@ impl<'a> Script<'a> {
     ) -> Self {
         Self {
             starts: Starts::new(events, &style),
+            branch_start: Text::default(),
             places: Places::new(
                 style.inline
                     || (!style.no_inline
@@ -171,21 +175,14 @@ impl<'a> Script<'a> {
                 sample,
                 (Role::Ip, fields),
                 sample.mode(),
-                sample.fields.ip,
+                [sample.fields.ip],
                 &mut self.text,
             );
         }
         sample.call_chain(&mut self.chain);
         self.text.put("\n");
-        for frame in self.chain.iter().take(self.style.max_stack.unwrap_or(usize::MAX)) {
-            self.places.write(
-                sample,
-                (Role::Frame, fields),
-                frame.mode,
-                frame.address,
-                &mut self.text,
-            );
-        }
+        self.chain.truncate(self.style.max_stack.unwrap_or(usize::MAX));
+        self.places.write_chain(sample, fields, &self.chain, &mut self.text);
     }
 
     fn shows(&self, kind: RecordType) -> bool {
@@ -214,6 +211,13 @@ impl Sink for Script<'_> {
             self.object(sample)
         }
         Ok(self.text.flush_if_full(self.out)?)
+    }
+
+    fn branches(&mut self, shared: &mut Branches<'_>, taken: &[Taken]) -> Result<()> {
+        if self.has_plain_branches(self.fields[shared.event.index]) {
+            return self.plain_branches(shared, taken);
+        }
+        taken.iter().try_for_each(|taken| shared.with_sample(taken, |sample| self.sample(sample)))
     }
 
     fn sideband(&mut self, record: &Sideband<'_>) -> Result<()> {

@@ -4,7 +4,7 @@ use ptdec_core::perf::CpuMode;
 
 use super::{Fields, Text};
 use crate::machine::Location;
-use crate::sample::{AddressMemo, Sample};
+use crate::sample::{AddressMemo, Branches, Frame, Sample, Taken};
 
 /// When the kept text has grown to this, it is all forgotten.
 const MOST_TEXT: usize = 16 << 20;
@@ -20,37 +20,93 @@ pub enum Role {
 }
 
 pub struct Places {
-    /// Where each address's entry starts in `text`: its length in four bytes, then the text.
-    memo: AddressMemo,
+    /// Where each entry starts in `text`: its length in four bytes, then the text.
+    addresses: AddressMemo,
+    branches: AddressMemo<(u64, u64)>,
     text: Text,
     inline: bool,
 }
 
 impl Places {
     pub fn new(inline: bool) -> Self {
-        Self { memo: AddressMemo::default(), text: Text::default(), inline }
+        let (addresses, branches, text) = Default::default();
+        Self { addresses, branches, text, inline }
     }
 
+    /// Writes `addresses`, which are all of one `mode`.
     #[inline(always)]
     pub fn write(
         &mut self,
         sample: &Sample<'_>,
         (role, fields): (Role, Fields),
         mode: CpuMode,
-        address: u64,
+        addresses: impl IntoIterator<Item = u64>,
         out: &mut Text,
     ) {
         let style = (role as u32) << 4 | (mode as u32) << 1 | u32::from(sample.traced.is_some());
-        let context = sample
+        let version = if role == Role::Target {
+            sample.scope.version()
+        } else {
+            sample.scope.version_for(mode)
+        };
+        let context =
+            version.map(|version| self.addresses.context([version, fields.bits(), 0]) | style);
+        for address in addresses {
+            let start = self.addresses.get(context, address, || {
+                keep(&mut self.text, |text| {
+                    render(sample, (role, fields, self.inline), mode, address, text)
+                })
+            });
+            copy(&self.text, start, out);
+        }
+        self.limit();
+    }
+
+    #[inline(always)]
+    pub fn write_chain(
+        &mut self,
+        sample: &Sample<'_>,
+        fields: Fields,
+        chain: &[Frame],
+        out: &mut Text,
+    ) {
+        for frames in chain.chunk_by(|inner, outer| inner.mode == outer.mode) {
+            let addresses = frames.iter().map(|frame| frame.address);
+            self.write(sample, (Role::Frame, fields), frames[0].mode, addresses, out);
+        }
+    }
+
+    /// Writes a line for each branch: the first `length` bytes of `start`, then its two ends.
+    pub fn write_branches(
+        &mut self,
+        (shared, fields): (&mut Branches<'_>, Fields),
+        taken: &[Taken],
+        (start, length): (&[u8], usize),
+        out: &mut Text,
+    ) {
+        let context = shared
             .scope
             .version()
-            .map(|version| self.memo.context([version, fields.bits(), 0]) | style);
-        let start = self.memo.get(context, address, || {
-            render(sample, (role, fields, self.inline), mode, address, &mut self.text)
-        });
-        if let Some((length, text)) = self.text.0[start as usize..].split_first_chunk() {
-            out.put_start(text, u32::from_ne_bytes(*length) as usize);
+            .map(|version| self.branches.context([version, fields.bits(), 0]));
+        for taken in taken {
+            let ends = self.branches.get(context, (taken.from, taken.to), || {
+                shared.with_sample(taken, |sample| {
+                    keep(&mut self.text, |text| {
+                        for (role, address) in [(Role::Ip, taken.from), (Role::Target, taken.to)] {
+                            render(sample, (role, fields, false), sample.mode(), address, text);
+                        }
+                        text.put("\n");
+                    })
+                })
+            });
+            out.put_start(start, length);
+            copy(&self.text, ends, out);
         }
+        self.limit();
+    }
+
+    #[inline(always)]
+    fn limit(&mut self) {
         if self.text.0.len() > MOST_TEXT {
             self.forget();
         }
@@ -58,7 +114,25 @@ impl Places {
 
     #[cold]
     fn forget(&mut self) {
-        *self = Self::new(self.inline);
+        (self.addresses, self.branches) = Default::default();
+        self.text.0.clear();
+    }
+}
+
+/// Adds an entry to `text`, and returns where it starts.
+fn keep(text: &mut Text, write: impl FnOnce(&mut Text)) -> u32 {
+    let start = text.0.len();
+    text.put("    ");
+    write(text);
+    let length = (text.0.len() - start - 4) as u32;
+    text.0[start..start + 4].copy_from_slice(&length.to_ne_bytes());
+    start as u32
+}
+
+#[inline(always)]
+fn copy(text: &Text, start: u32, out: &mut Text) {
+    if let Some((length, text)) = text.0[start as usize..].split_first_chunk() {
+        out.put_start(text, u32::from_ne_bytes(*length) as usize);
     }
 }
 
@@ -69,9 +143,7 @@ fn render(
     mode: CpuMode,
     address: u64,
     out: &mut Text,
-) -> u32 {
-    let start = out.0.len();
-    out.spaces(4);
+) {
     let location = match role {
         Role::Ip => sample.location(),
         Role::Target => sample.scope.locate_any(address),
@@ -88,9 +160,6 @@ fn render(
         write_line(&location, fields, out);
     }
     out.put(if role == Role::Frame { "\n" } else { "" });
-    let length = (out.0.len() - start - 4) as u32;
-    out.0[start..start + 4].copy_from_slice(&length.to_ne_bytes());
-    start as u32
 }
 
 fn write_inlined(location: &Location<'_>, fields: Fields, out: &mut Text) {

@@ -3,8 +3,8 @@
 use ptdec_core::perf::{CpuMode, Misc, SampleFormat};
 
 use super::{Fields, ScriptStyle, Text};
+use crate::escape;
 use crate::machine::Thread;
-use crate::output::escape;
 use crate::output::recording::text::{BLOCK, SECOND};
 use crate::sample::{Event, Sample};
 
@@ -52,7 +52,7 @@ pub struct Starts {
     is_delta: bool,
     origin: Option<u64>,
     /// The last time, and its nine decimals.
-    decimals: (u64, [u8; 9]),
+    decimals: (u64, u128),
 }
 
 impl Starts {
@@ -70,7 +70,7 @@ impl Starts {
             is_relative: style.reltime || style.deltatime,
             is_delta: style.deltatime,
             origin: None,
-            decimals: (0, [b'0'; 9]),
+            decimals: (0, decimals(0)),
         }
     }
 
@@ -110,10 +110,11 @@ impl Starts {
         if time != self.decimals.0 {
             self.decimals = (time, decimals((time - slot.second) as u32));
         }
+        let digits = self.decimals.1.to_le_bytes();
         if self.is_exact {
-            out.0[decimals_at..][..9].copy_from_slice(&self.decimals.1);
+            out.0[decimals_at..][..9].copy_from_slice(&digits[..9]);
         } else {
-            out.0[decimals_at..][..6].copy_from_slice(&self.decimals.1[..6]);
+            out.0[decimals_at..][..6].copy_from_slice(&digits[..6]);
         }
     }
 
@@ -164,22 +165,20 @@ impl Starts {
     }
 }
 
+/// Nine digits, the first in the lowest byte. As one number they stay in registers.
 #[inline(always)]
-fn decimals(nanoseconds: u32) -> [u8; 9] {
-    static TRIPLES: [[u8; 3]; 1000] = {
-        let (mut triples, mut value) = ([[0; 3]; 1000], 0);
+fn decimals(nanoseconds: u32) -> u128 {
+    static TRIPLES: [u32; 1000] = {
+        let (mut triples, mut value) = ([0; 1000], 0);
         while value < 1000 {
-            triples[value] = [
-                b'0' + (value / 100) as u8,
-                b'0' + (value / 10 % 10) as u8,
-                b'0' + (value % 10) as u8,
-            ];
+            let digits = (value / 100) | (value / 10 % 10) << 8 | (value % 10) << 16;
+            triples[value as usize] = digits | u32::from_le_bytes(*b"000\0");
             value += 1;
         }
         triples
     };
-    let triple = |scale: u32| TRIPLES[(nanoseconds / scale % 1000) as usize];
-    zerocopy::transmute!([triple(1_000_000), triple(1000), triple(1)])
+    let triple = |scale: u32| u128::from(TRIPLES[(nanoseconds / scale % 1000) as usize]);
+    triple(1_000_000) | triple(1000) << 24 | triple(1) << 48
 }
 
 fn write_who(moment: &Moment<'_>, fields: Fields, pads_comm: bool, out: &mut Text) {

@@ -16,9 +16,9 @@ use std::io;
 
 pub use flags::TRAP as TRAP_FLAG;
 use iced_x86::Mnemonic;
-pub use op::Op;
+pub(crate) use op::Op;
 use op::{FS_BASE, GS_BASE, Operand, Place, Unit};
-pub use vector_state::VectorState;
+pub(crate) use vector_state::VectorState;
 
 use super::memory::{Company, Memory};
 use crate::sys::linux::stepping::Registers;

@@ -5,7 +5,7 @@ mod guard;
 use std::io;
 
 use super::{Exit, Wakeup, check};
-pub use guard::{Twin, become_tracer, split};
+pub(crate) use guard::{become_tracer, split};
 
 pub type Registers = libc::user_regs_struct;
 

@@ -15,6 +15,10 @@ impl Workshop {
         Self(tempfile::tempdir().unwrap())
     }
 
+    pub fn folder(&self) -> &Path {
+        self.0.path()
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

@@ -1,14 +1,41 @@
-//! Chooses what goes in a bundle.
+//! A bundle: a recording with the files that it needs on another machine.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use ptdec_core::perf::AttrFlags;
 
-use super::bundle::Packer;
 use crate::diagnostics::Diagnostics;
 use crate::image::{Binary, BuildId, Search, is_jit_dump, running};
 use crate::machine::Dso;
+use crate::perfdata::read::is_recording;
+use crate::perfdata::write::Destination;
+use crate::perfdata::write::bundle::Packer;
+use crate::sample::{Input, Recording, Sample};
 use crate::sys::MappedFile;
+
+/// Bundles `input` as `output`, and gives the number of binaries that went with it.
+pub fn archive(input: &Input, output: &Path, diagnostics: &Diagnostics) -> Result<u32> {
+    let (path, name) = (input.path(), input.path().display());
+    ensure!(
+        !path.is_dir(),
+        "{name} is a folder, and a bundle holds one file\n  make one with `ptdec inject`"
+    );
+    let bytes = MappedFile::open(path)?;
+    ensure!(is_recording(&bytes), "{name} is not a perf.data file");
+    let recording = Recording::open(input, diagnostics)?;
+    let machine = recording.replay(diagnostics, &mut |_: &Sample| Ok(()))?.machine;
+    let has_kernel = recording
+        .events()
+        .iter()
+        .any(|event| !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL));
+    let mut packer = Packer::new(Destination::open(output)?, &bytes)?;
+    let mut count = 0;
+    for dso in machine.dsos().iter().filter(|dso| has_kernel || !dso.is_kernel()) {
+        count += u32::from(add(&mut packer, dso, &input.search, diagnostics)?);
+    }
+    packer.finish().and(Ok(count))
+}
 
 /// Where perf's build-id cache would hold that build's `leaf`.
 fn cached(id: BuildId, leaf: &str) -> PathBuf {
@@ -17,12 +44,7 @@ fn cached(id: BuildId, leaf: &str) -> PathBuf {
 }
 
 /// Adds the code, symbols and debug information of `dso`. Gives false if there was nothing to add.
-pub fn add(
-    packer: &mut Packer,
-    dso: &Dso,
-    search: &Search,
-    diagnostics: &Diagnostics,
-) -> Result<bool> {
+fn add(packer: &mut Packer, dso: &Dso, search: &Search, diagnostics: &Diagnostics) -> Result<bool> {
     if dso.is_kernel() && dso.name.starts_with("[kernel") {
         return add_kernel(packer, dso, search, diagnostics);
     }
@@ -82,7 +104,10 @@ fn add_kernel(
         Some(text) => packer.add_kallsyms(&text).map(|()| true),
         None if search.vmlinux.is_some() => Ok(true),
         None => {
-            diagnostics.gap("the kernel's symbols are not in the bundle: it is not the running kernel\n  pass --kallsyms or --vmlinux");
+            diagnostics.gap(
+                "the kernel's symbols are not in the bundle: it is not the running kernel\n  \
+                 pass --kallsyms or --vmlinux",
+            );
             Ok(false)
         }
     }

@@ -23,16 +23,29 @@ pub fn terminal(name: &str) -> Cow<'_, str> {
     Cow::Owned(text)
 }
 
-/// `name` as a JSON string, quotes included.
-pub fn json(name: &str) -> String {
-    serde_json::Value::from(name).to_string()
-}
-
 /// `name` as a CSV field. One that a spreadsheet would run as a formula gets a leading `'`.
 pub fn csv(name: &str) -> String {
     let guard = if name.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     let text = format!("{guard}{}", terminal(name));
     if text.contains([',', '"', ';']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+}
+
+/// `name` as the text of an XML or HTML element or attribute.
+pub fn markup(name: &str) -> String {
+    let mut text = String::with_capacity(name.len());
+    for character in terminal(name).chars() {
+        match character {
+            '<' => text.push_str("&lt;"),
+            '>' => text.push_str("&gt;"),
+            '&' => text.push_str("&amp;"),
+            '"' => text.push_str("&quot;"),
+            '\'' => text.push_str("&#39;"),
+            // XML has no way to write these.
+            '\u{fffe}' | '\u{ffff}' => text.push(char::REPLACEMENT_CHARACTER),
+            other => text.push(other),
+        }
+    }
+    text
 }
 
 #[cfg(test)]
@@ -42,8 +55,8 @@ mod tests {
     #[test]
     fn hostile_names_stay_text() {
         assert_eq!(terminal("a\x1b[2J\nb\u{202e}é"), "a\\x1b[2J\\x0ab\\u{202e}é");
-        assert_eq!(json("a\"\n"), r#""a\"\n""#);
         assert_eq!(csv("=SUM(1,\"2\")"), r#""'=SUM(1,""2"")""#);
         assert_eq!(csv("main"), "main");
+        assert_eq!(markup("<a b='&'>\0\u{ffff}"), "&lt;a b=&#39;&amp;&#39;&gt;\\x00\u{fffd}");
     }
 }

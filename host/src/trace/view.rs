@@ -2,63 +2,7 @@
 
 use ptdec_core::{Block, Branch, Error, Event};
 
-use crate::analysis::stacks;
-use crate::image::ImageSet;
-use crate::machine::Scope;
-
-/// The code and symbols that a flow's addresses refer to at this moment.
-pub trait Code: Threaded {
-    /// Stays the same as long as the answers below do.
-    fn version(&self) -> u64;
-
-    /// The name of the symbol that holds `address`, and the offset into it.
-    fn symbol(&self, address: u64) -> Option<(&str, u64)>;
-
-    /// The bytes from `address` on; it may be only some of them.
-    fn bytes(&self, address: u64) -> &[u8];
-}
-
-/// What following a call stack needs as well.
-pub trait Threaded {
-    /// The running thread, if that is known.
-    fn thread(&self) -> Option<i32>;
-
-    fn places(&self) -> &dyn stacks::Code;
-}
-
-impl Threaded for ImageSet {
-    fn thread(&self) -> Option<i32> {
-        None
-    }
-
-    fn places(&self) -> &dyn stacks::Code {
-        self
-    }
-}
-
-impl Threaded for Scope<'_> {
-    fn thread(&self) -> Option<i32> {
-        Some(self.thread.tid)
-    }
-
-    fn places(&self) -> &dyn stacks::Code {
-        self
-    }
-}
-
-impl Code for ImageSet {
-    fn version(&self) -> u64 {
-        0
-    }
-
-    fn symbol(&self, address: u64) -> Option<(&str, u64)> {
-        ImageSet::symbol(self, address).map(|symbol| (symbol.name, address - symbol.start))
-    }
-
-    fn bytes(&self, address: u64) -> &[u8] {
-        self.code(address)
-    }
-}
+use crate::machine::Code;
 
 /// Turns a flow into parts of a result: text to print, or counts to add up.
 #[allow(unused_variables, reason = "the names document the methods")]

@@ -1,9 +1,9 @@
-//! What a stack asks of an address space.
+//! The code and symbols behind a flow, whether they come from a recording or from named files.
 
 use std::sync::Arc;
 
+use super::{Location, Scope};
 use crate::image::{Binary, Image, ImageSet, Symbol, SymbolTable};
-use crate::machine::{Location, Scope};
 
 /// What lies at an address.
 #[derive(Clone, Copy, Default)]
@@ -36,12 +36,22 @@ impl<'a> From<Location<'a>> for Place<'a> {
     }
 }
 
-/// An address space: the [`Scope`] of a recorded thread, or an [`ImageSet`].
+/// An address space at one moment: the [`Scope`] of a recorded thread, or an [`ImageSet`].
 pub trait Code {
-    /// Equal versions have the same at every address. `None` if nothing may be cached.
+    /// A key for caching what lies at an address, with the top byte free. `None` if that depends
+    /// on the time too.
     fn version(&self) -> Option<u64>;
 
-    /// What lies at `address`.
+    /// The running thread, if that is known.
+    fn thread(&self) -> Option<i32>;
+
+    /// The name of the symbol that holds `address`, and the offset into it.
+    fn symbol(&self, address: u64) -> Option<(&str, u64)>;
+
+    /// The bytes from `address` on; it may be only some of them.
+    fn bytes(&self, address: u64) -> &[u8];
+
+    /// All that is known of `address`.
     fn place(&self, address: u64) -> Place<'_>;
 }
 
@@ -49,6 +59,19 @@ impl Code for Scope<'_> {
     #[inline]
     fn version(&self) -> Option<u64> {
         Scope::version(self)
+    }
+
+    fn thread(&self) -> Option<i32> {
+        Some(self.thread.tid)
+    }
+
+    fn symbol(&self, address: u64) -> Option<(&str, u64)> {
+        let location = self.locate_any(address);
+        location.symbol().map(|symbol| (symbol.name, location.offset.wrapping_sub(symbol.start)))
+    }
+
+    fn bytes(&self, address: u64) -> &[u8] {
+        self.locate_any(address).code()
     }
 
     fn place(&self, address: u64) -> Place<'_> {
@@ -60,6 +83,18 @@ impl Code for ImageSet {
     #[inline]
     fn version(&self) -> Option<u64> {
         Some(0)
+    }
+
+    fn thread(&self) -> Option<i32> {
+        None
+    }
+
+    fn symbol(&self, address: u64) -> Option<(&str, u64)> {
+        ImageSet::symbol(self, address).map(|symbol| (symbol.name, address - symbol.start))
+    }
+
+    fn bytes(&self, address: u64) -> &[u8] {
+        self.code(address)
     }
 
     fn place(&self, address: u64) -> Place<'_> {

@@ -1,15 +1,14 @@
-//! A folder with the test programs built in it, and ways to run ptdec and perf there.
+//! Builds the test programs in a workshop, and runs ptdec and perf there.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use tempfile::TempDir;
 
-use crate::common::{self, Ran};
+use crate::common::{self, Ran, wait_until};
+use crate::workshop::Workshop;
 
 pub fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/record/programs").join(name)
@@ -19,20 +18,6 @@ pub fn source(name: &str) -> PathBuf {
 pub fn line(file: &str, mark: &str) -> u64 {
     let text = fs::read_to_string(source(file)).unwrap();
     text.lines().position(|line| line.ends_with(&format!("// @{mark}"))).expect(mark) as u64 + 1
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "no `{part}` in:\n{text}"));
-}
-
-#[track_caller]
-pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !is_so() {
-        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }
 
 /// Sends a signal to a process that the test started.
@@ -72,13 +57,7 @@ impl Drop for Running {
     }
 }
 
-pub struct Workshop(TempDir);
-
 impl Workshop {
-    pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
-    }
-
     /// With `known` built, or a skip if `event` cannot be counted here.
     pub fn needing(event: &str) -> Option<Self> {
         let shop = Self::new();
@@ -99,29 +78,20 @@ impl Workshop {
         Self::needing("mem:0x1000:w:u")
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    pub fn write(&self, name: &str, content: &str) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), content).unwrap();
-    }
-
     /// `command` in this folder, which is also its home, with these space-separated arguments.
     pub fn here(&self, mut command: Command, arguments: &str) -> Command {
-        command.args(arguments.split_whitespace()).current_dir(self.0.path());
-        command.env("HOME", self.0.path()).env("LD_LIBRARY_PATH", self.0.path());
+        command.args(arguments.split_whitespace()).current_dir(self.folder());
+        command.env("HOME", self.folder()).env("LD_LIBRARY_PATH", self.folder());
         command
     }
 
-    pub fn compile(&self, mut compiler: Command, file: &str, flags: &str) {
-        compiler.arg(source(file)).args(flags.split_whitespace()).current_dir(self.0.path());
+    pub fn build(&self, mut compiler: Command, file: &str, flags: &str) {
+        compiler.arg(source(file)).args(flags.split_whitespace()).current_dir(self.folder());
         common::run(&mut compiler).exits(0);
     }
 
     pub fn cc(&self, file: &str, flags: &str) {
-        self.compile(Command::new("cc"), file, &format!("-O2 -g -fPIE -pie {flags}"));
+        self.build(Command::new("cc"), file, &format!("-O2 -g -fPIE -pie {flags}"));
     }
 
     pub fn ptdec(&self, arguments: &str) -> Command {

@@ -1,0 +1,137 @@
+//! Joins the analysis and the writer that each format needs.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::{Perfetto, Target};
+use crate::analysis::stacks::{CallProfile, Collector, Coverage, Sources, Survey, Timeline};
+use crate::diagnostics::Diagnostics;
+use crate::sample::{Filter, Recording, Totals};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum To {
+    /// One page that needs no network: flame graph, functions, source, structs, locks, losses
+    Html,
+    /// A timeline of each thread's calls, lock waits, watch hits and gaps, for ui.perfetto.dev
+    Perfetto,
+    /// A flame graph as SVG
+    Flamegraph,
+    /// One line for each stack, with its weight
+    Folded,
+    /// A profile for `go tool pprof`
+    Pprof,
+    /// A trace's exact line and branch coverage, for genhtml
+    Lcov,
+    /// A table of samples and branches, for DuckDB or Spark
+    Parquet,
+}
+
+/// What to export.
+pub struct Job<'a> {
+    pub recording: &'a Recording,
+    pub filter: Filter,
+    /// For the formats that show one event.
+    pub event: Option<&'a str>,
+    pub is_shard: bool,
+    pub diagnostics: &'a Diagnostics,
+}
+
+impl Job<'_> {
+    /// Replaces the file at `path` once the export is whole.
+    pub fn write(&self, to: To, path: &Path) -> Result<()> {
+        let mut out = Target::open(path, matches!(to, To::Perfetto | To::Pprof | To::Parquet))?;
+        match to {
+            To::Html => self.page(&mut out),
+            To::Perfetto => self.timeline(&mut out),
+            To::Flamegraph | To::Folded => self.stacks(to, &mut out),
+            To::Pprof => self.pprof(&mut out),
+            To::Lcov => self.coverage(&mut out),
+            To::Parquet => self.table(&mut out),
+        }?;
+        out.publish()
+    }
+
+    /// An empty shard is a part like any other; anything else that is empty is an error.
+    fn expect(&self, has_any: bool, totals: &Totals) -> Result<()> {
+        let error = || self.recording.no_stacks(totals, self.filter.is_set());
+        if has_any || self.is_shard { Ok(()) } else { Err(error()) }
+    }
+
+    fn profile(&self, with_hits: bool) -> Result<CallProfile> {
+        let mut collector = Collector::new(self.recording, self.filter.clone(), with_hits);
+        let replayed = self.recording.replay(self.diagnostics, &mut collector)?;
+        let profile = collector.finish(self.diagnostics);
+        self.expect(!profile.views.is_empty(), &replayed.totals).and(Ok(profile))
+    }
+
+    fn stacks(&self, to: To, out: &mut Target) -> Result<()> {
+        let mut profile = self.profile(false)?;
+        let mut view = profile.take_view(self.event)?;
+        if self.event.is_none() && !profile.views.is_empty() {
+            let (name, others) = (&view.name, profile.view_names());
+            self.diagnostics.note(format!("this shows {name}; --event chooses among {others}"));
+        }
+        view.tree = view.tree.by_name(&profile.functions);
+        if to == To::Folded {
+            return Ok(super::folded(&view.tree, &profile.functions, out)?);
+        }
+        let title = format!("{}: {}", self.recording.header().name, view.name);
+        Ok(super::flamegraph(&view, &profile.functions, &title, out)?)
+    }
+
+    fn pprof(&self, out: &mut Target) -> Result<()> {
+        let mut profile = self.profile(false)?;
+        if self.event.is_some() || profile.views.is_empty() {
+            profile.views = vec![profile.take_view(self.event)?];
+        }
+        Ok(super::pprof(&profile, out)?)
+    }
+
+    fn coverage(&self, out: &mut Target) -> Result<()> {
+        let views = self.profile(true)?.views.into_iter();
+        let hits = views.filter(|view| view.is_trace).map(|view| view.hits).next();
+        let coverage = Coverage::new(&hits.unwrap_or_default(), &self.filter.dsos);
+        for path in &coverage.without_lines {
+            self.diagnostics.note(format!("{path} has no line tables, and is left out"));
+        }
+        ensure!(
+            !coverage.files.is_empty() || self.is_shard,
+            "no traced code has source lines\n  build it with -g; \
+             a system library counts only if --dsos names it"
+        );
+        Ok(super::lcov(&coverage, out)?)
+    }
+
+    fn timeline(&self, out: &mut Target) -> Result<()> {
+        let canvas = Perfetto::new(out.scratch()?);
+        let mut timeline = Timeline::new(canvas, self.recording, self.filter.clone());
+        let mut replayed = self.recording.replay(self.diagnostics, &mut timeline)?;
+        let perfetto = timeline.finish(&mut replayed.machine, self.diagnostics)?;
+        self.expect(!perfetto.is_empty(), &replayed.totals)?;
+        Ok(perfetto.finish(out)?)
+    }
+
+    fn page(&self, out: &mut Target) -> Result<()> {
+        let survey = Survey::take(self.recording, self.filter.clone(), None, self.diagnostics)?;
+        let has_any = !survey.profile.views.is_empty() || survey.locks.is_some();
+        self.expect(has_any, &survey.replayed.totals)?;
+        let sources = &mut Sources::new(self.recording.catalog().search().clone());
+        Ok(super::html((self.recording.header(), &survey), sources, self.diagnostics, out)?)
+    }
+
+    #[cfg(feature = "parquet")]
+    fn table(&self, out: &mut Target) -> Result<()> {
+        let is_bts = self.recording.trace_kind() == Some(crate::trace::recorded::Kind::Bts);
+        let mut table = super::Parquet::new(out, self.filter.clone(), is_bts)?;
+        let replayed = self.recording.replay(self.diagnostics, &mut table)?;
+        self.expect(table.finish()? > 0, &replayed.totals)
+    }
+
+    #[cfg(not(feature = "parquet"))]
+    fn table(&self, _: &mut Target) -> Result<()> {
+        anyhow::bail!(crate::diagnostics::Usage(
+            "this ptdec was built without the cargo feature `parquet`".into()
+        ))
+    }
+}

@@ -1,0 +1,68 @@
+//! What is wanted of a ring's flow.
+
+use ptdec_core::BranchKind;
+use ptdec_core::x86::Class;
+
+use crate::sample::BranchFlags as Flags;
+
+/// What is wanted of the flow.
+#[derive(Clone, Copy, Default)]
+pub struct Wishes {
+    /// Branches with any of these flags.
+    pub branches: Flags,
+    pub instructions: bool,
+    /// An instruction each time that so many TSC ticks, a power of two, have passed.
+    pub ticks: Option<u64>,
+    /// Only how often each thing happened.
+    pub only_totals: bool,
+    /// Branches come from BTS records, not from the walk between them.
+    pub is_bts: bool,
+    /// Every block and event.
+    pub flow: bool,
+    /// As in [`Itrace`](super::Itrace).
+    pub quick: u8,
+}
+
+impl Wishes {
+    /// Whether there is an item for about every branch.
+    pub fn is_dense(&self) -> bool {
+        self.flow
+            || self.instructions
+            || self.branches.contains(Flags::BRANCH)
+            || self.ticks.is_some_and(|ticks| ticks < 64)
+    }
+
+    /// Whether a block matters only for its number of instructions, unless a sample falls in it.
+    pub fn only_counts(&self) -> bool {
+        self.branches.is_empty() && !self.is_dense()
+    }
+
+    /// A bit for each usual class of block of which the same holds, if it stays in the traced code.
+    pub fn idle_classes(&self) -> u32 {
+        use Class::*;
+        let is_idle = |class: &Class| {
+            let flags = class.branch_kind().map_or(Flags::empty(), flags) | Flags::IN_TRANSACTION;
+            !self.is_dense() && !flags.intersects(self.branches)
+        };
+        let usual = [Other, Jump, Conditional, IndirectJump, Call, IndirectCall, Return];
+        usual.into_iter().filter(is_idle).fold(0, |bits, class| bits | 1 << class as u8)
+    }
+}
+
+/// A branch of this `kind`, in perf's terms.
+#[inline(always)]
+pub fn flags(kind: BranchKind) -> Flags {
+    Flags::BRANCH
+        | match kind {
+            BranchKind::Conditional => Flags::CONDITIONAL,
+            BranchKind::Call | BranchKind::IndirectCall | BranchKind::FarCall => Flags::CALL,
+            BranchKind::Return | BranchKind::FarReturn => Flags::RETURN,
+            BranchKind::Syscall => Flags::CALL | Flags::SYSTEM_CALL,
+            BranchKind::Sysret => Flags::RETURN | Flags::SYSTEM_CALL,
+            BranchKind::Interrupt => Flags::CALL | Flags::INTERRUPT,
+            BranchKind::InterruptReturn => Flags::RETURN | Flags::INTERRUPT,
+            BranchKind::VmEntry => Flags::CALL | Flags::VM_ENTRY,
+            BranchKind::Async => Flags::CALL | Flags::ASYNC | Flags::INTERRUPT,
+            _ => Flags::empty(),
+        }
+}
