@@ -1,13 +1,15 @@
 //! What every section is given: where things are, how to time them, and how to print the result.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tempfile::TempDir;
-use wait4::Wait4;
+
+/// A shared machine changes speed from second to second, so both sides get several chances.
+pub const ROUNDS: usize = 5;
 
 pub struct Bench {
     /// Folders laid out as in `../shared/pt-traces`.
@@ -39,27 +41,22 @@ pub fn ptdec() -> Command {
 }
 
 /// Runs `command` `runs` times with its output discarded. It must succeed.
-///
-/// A child's peak memory is never reported as less than this process holds, so drop large buffers
-/// first.
 pub fn measure(command: &mut Command, runs: usize) -> Result<Measured> {
-    std::fs::write("/proc/self/clear_refs", "5").context("cannot reset the peak of memory")?;
-    command.stdout(Stdio::null()).stderr(Stdio::null());
-    let mut best = Measured { seconds: f64::MAX, peak_mb: f64::MAX };
-    for _ in 0..runs {
-        let start = Instant::now();
-        let usage = command.spawn().with_context(|| format!("cannot run {command:?}"))?.wait4()?;
-        best.seconds = best.seconds.min(start.elapsed().as_secs_f64());
-        best.peak_mb = best.peak_mb.min(usage.rusage.maxrss as f64 / 1e6);
-        ensure!(usage.status.success(), "{command:?} ended with {}", usage.status);
-    }
-    Ok(best)
+    let mut launcher = sibling("launch");
+    launcher.arg(runs.to_string()).arg(command.get_program()).args(command.get_args());
+    launcher.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    launcher.current_dir(command.get_current_dir().unwrap_or(Path::new(".")));
+    let output = launcher.output().context("cannot run the launcher")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    let text = String::from_utf8(output.stdout)?;
+    let (seconds, peak) = text.trim().split_once(' ').context("the launcher gave no figures")?;
+    Ok(Measured { seconds: seconds.parse()?, peak_mb: peak.parse::<f64>()? / 1e6 })
 }
 
 /// The seconds that the best of many passes takes, and what the last pass returned.
 pub fn best_pass<T>(mut pass: impl FnMut() -> T) -> (f64, T) {
     const LEAST_PASSES: usize = 7;
-    const LEAST_TIME: Duration = Duration::from_millis(300);
+    const LEAST_TIME: Duration = Duration::from_millis(200);
     let (began, mut best, mut passes) = (Instant::now(), f64::MAX, 0);
     loop {
         let start = Instant::now();
@@ -69,6 +66,13 @@ pub fn best_pass<T>(mut pass: impl FnMut() -> T) -> (f64, T) {
             return (best, result);
         }
     }
+}
+
+/// The best seconds of each of two jobs, which `round` times one after the other.
+pub fn best_of_rounds(mut round: impl FnMut() -> Result<[f64; 2]>) -> Result<[f64; 2]> {
+    (0..ROUNDS).try_fold([f64::MAX; 2], |[first, second], _| {
+        round().map(|seconds| [first.min(seconds[0]), second.min(seconds[1])])
+    })
 }
 
 impl Bench {

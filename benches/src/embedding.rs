@@ -10,7 +10,7 @@ use ptdec_c::{PTDEC_FLOW_SIZE, PTDEC_OK, ptdec_block, ptdec_code, ptdec_sink, pt
 use ptdec_core::{Block, Error, FlowSink, Memory, Space};
 use ptdec_pt::{Checkpoint, Config, Cursor, FlowDecoder, Index, Memo};
 
-use crate::bench::{Bench, best_pass};
+use crate::bench::{Bench, best_of_rounds, best_pass};
 use crate::decoding::{Trace, encodings};
 
 /// Takes each block's first and last address and its count, in order.
@@ -100,17 +100,15 @@ fn in_c(trace: &Trace, storage: &mut [u64]) -> Option<Sums> {
 
 fn c_interface(bench: &Bench, trace: &Trace) -> Result<()> {
     let mut storage = vec![0; (PTDEC_FLOW_SIZE + ptdec_c::PTDEC_MEMO_SIZE) / 8];
-    let (mut rust_seconds, mut c_seconds) = (f64::MAX, f64::MAX);
-    // In turns, so that a busy moment hits both.
-    for _ in 0..5 {
+    let [rust_seconds, c_seconds] = best_of_rounds(|| {
         let config = Config::default();
         let (rust, want) = best_pass(|| {
             in_rust(config, &trace.bytes, &trace.images, &mut Memo::new(&mut storage))
         });
         let (c, got) = best_pass(|| in_c(trace, &mut storage));
         ensure!(got == Some(want), "{}: the C interface gave other blocks", trace.name);
-        (rust_seconds, c_seconds) = (rust_seconds.min(rust), c_seconds.min(c));
-    }
+        Ok([rust, c])
+    })?;
     bench.figure(
         &format!("blocks through C, {}", trace.name),
         100.0 * rust_seconds / c_seconds,

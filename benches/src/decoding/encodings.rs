@@ -7,7 +7,7 @@ use ptdec_pt::{Config, Encoder, EncoderConfig, FlowDecoder, Memo};
 use super::libipt::Libipt;
 use super::ours::Instructions;
 use super::{Trace, geometric_mean, time};
-use crate::bench::Bench;
+use crate::bench::{Bench, best_of_rounds};
 
 /// perf's default on a 2.4 GHz processor: RET compression, TSC, and an MTC every 800 ticks.
 pub fn perf_default() -> EncoderConfig {
@@ -79,15 +79,20 @@ pub fn run(bench: &Bench) -> Result<()> {
         for trace in &traces {
             let (bytes, mut config) = (encode(trace, style), Config::default());
             config.clock = style.clock;
-            let (original, want) = trace.time::<Instructions>();
-            let (seconds, got) = time::<Instructions>(&bytes, &trace.images, config);
-            ensure!(got == want, "{}: another flow with {name}", trace.name);
+            let mut checksum = 0;
+            let [original, seconds] = best_of_rounds(|| {
+                let (plain, want) = trace.time::<Instructions>();
+                let (encoded, got) = time::<Instructions>(&bytes, &trace.images, config);
+                ensure!(got == want, "{}: another flow with {name}", trace.name);
+                checksum = want.checksum;
+                Ok([plain, encoded])
+            })?;
             if let Some(libipt) = &libipt {
                 let path = bench.scratch("encoded.pt");
                 std::fs::write(&path, &bytes)?;
                 let pass = libipt.run("instructions", 1, &path, &trace.folder)?;
                 ensure!(
-                    pass.checksum == want.checksum,
+                    pass.checksum == checksum,
                     "{}: libipt reads another flow with {name}",
                     trace.name
                 );

@@ -7,18 +7,21 @@ mod iptr;
 mod libipt;
 mod ours;
 pub mod processes;
+mod table;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ptcov::PtCoverageDecoderBuilder;
 use ptdec::image::ImageSet;
 use ptdec_pt::{Config, Memo};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::bench::{Bench, best_pass};
+use crate::bench::{Bench, ROUNDS, best_pass};
 use libipt::Libipt;
 use ours::{Blocks, Edges, Instructions, Job, Tally};
+use table::{FASTER_PEER, Table};
 
 /// A trace folder, loaded.
 pub struct Trace {
@@ -67,58 +70,31 @@ fn geometric_mean(values: &[f64]) -> f64 {
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let mut table = Table { bench, libipt: Libipt::build(bench), ratios: Vec::new() };
+    let libipt = Libipt::build(bench);
+    let mut race = Race { bench, libipt, table: Table::default(), skipped: HashSet::new() };
     for trace in Trace::all(bench)? {
-        table.packets(&trace)?;
-        table.flow::<Instructions>("instructions", &trace)?;
-        table.flow::<Blocks>("blocks", &trace)?;
-        table.edges(&trace)?;
+        for _ in 0..ROUNDS {
+            race.packets(&trace)?;
+            race.flow::<Instructions>("instructions", &trace)?;
+            race.flow::<Blocks>("blocks", &trace)?;
+            race.edges(&trace)?;
+        }
+        race.table.print_rows(bench, &trace);
     }
-    for (job, peer, ratios) in &table.ratios {
-        bench.figure(&format!("{job} over {peer}"), geometric_mean(ratios), "x (geometric mean)");
-    }
+    race.table.print_means(bench);
     Ok(())
 }
 
-struct Table<'a> {
+struct Race<'a> {
     bench: &'a Bench,
     libipt: Option<Libipt>,
-    ratios: Vec<(&'static str, &'static str, Vec<f64>)>,
+    table: Table,
+    skipped: HashSet<String>,
 }
 
-impl Table<'_> {
-    fn row(
-        &mut self,
-        job: &'static str,
-        trace: &Trace,
-        peer: &'static str,
-        ours: f64,
-        theirs: f64,
-    ) {
-        let [ours_mb_s, peer_mb_s] =
-            [ours, theirs].map(|time| trace.bytes.len() as f64 / 1e6 / time);
-        let name = &trace.name;
-        if self.bench.is_json {
-            let object = json!({"type": "speed", "job": job, "trace": name, "peer": peer, "ours_mb_s": ours_mb_s, "peer_mb_s": peer_mb_s});
-            println!("{object}");
-        } else {
-            let ratio = theirs / ours;
-            println!(
-                "{job:<13} {name:<8} {ratio:>6.2}x  ours {ours_mb_s:>7.1} MB/s  {peer} {peer_mb_s:.1} MB/s"
-            );
-        }
-        self.add_ratio(job, peer, theirs / ours);
-    }
-
-    fn add_ratio(&mut self, job: &'static str, peer: &'static str, ratio: f64) {
-        match self.ratios.iter_mut().find(|row| (row.0, row.1) == (job, peer)) {
-            Some(row) => row.2.push(ratio),
-            None => self.ratios.push((job, peer, vec![ratio])),
-        }
-    }
-
+impl Race<'_> {
     fn libipt(&self, job: &str, trace: &Trace) -> Result<Option<libipt::Pass>> {
-        let passes = (4_000_000 / trace.bytes.len().max(1) as u64).clamp(5, 100);
+        let passes = (4_000_000 / trace.bytes.len().max(1) as u64).clamp(2, 100);
         let path = trace.folder.join("trace.pt");
         self.libipt.as_ref().map(|libipt| libipt.run(job, passes, &path, &trace.folder)).transpose()
     }
@@ -133,12 +109,12 @@ impl Table<'_> {
             "{}: the packet counts differ",
             trace.name
         );
-        self.row("packets", trace, "iptr", each, theirs);
+        self.table.add("packets", "iptr", each, theirs);
         if let Some(pass) = self.libipt("packets", trace)? {
             ensure!(pass.count == count, "{}: libipt counts {} packets", trace.name, pass.count);
-            self.row("packets", trace, "libipt", each, pass.seconds);
+            self.table.add("packets", "libipt", each, pass.seconds);
         }
-        self.row("packet-count", trace, "iptr", counting, theirs);
+        self.table.add("packet-count", "iptr", counting, theirs);
         Ok(())
     }
 
@@ -151,7 +127,7 @@ impl Table<'_> {
             let is_same =
                 pass.count == tally.count && (job == "blocks" || pass.checksum == tally.checksum);
             ensure!(is_same, "{}: libipt gives other {job}", trace.name);
-            self.row(job, trace, "libipt", seconds, pass.seconds);
+            self.table.add(job, "libipt", seconds, pass.seconds);
         }
         Ok(())
     }
@@ -184,23 +160,23 @@ impl Table<'_> {
             ptcov.coverage(&trace.bytes, &mut map).map_err(|error| anyhow!("{error:?}"))
         });
 
-        let mut fastest_warm = None;
         for (job, peer, ours, (theirs, result)) in [
             ("edges", "iptr-edge-analyzer", fresh, iptr_fresh),
             ("edges-warm", "iptr-edge-analyzer", warm, iptr_warm),
             ("edges-warm", "ptcov", warm, ptcov_warm),
         ] {
             if let Err(error) = result {
-                self.bench.skip(&format!("{peer} on {}", trace.name), &error.to_string());
+                let what = format!("{peer} on {}", trace.name);
+                if self.skipped.insert(what.clone()) {
+                    self.bench.skip(&what, &error.to_string());
+                }
                 continue;
             }
-            self.row(job, trace, peer, ours, theirs);
+            self.table.add(job, peer, ours, theirs);
             if job == "edges-warm" {
-                fastest_warm = Some(theirs.min(fastest_warm.unwrap_or(f64::MAX)));
+                self.table.add(job, FASTER_PEER, ours, theirs);
             }
         }
-        fastest_warm
-            .inspect(|theirs| self.add_ratio("edges-warm", "the faster peer", theirs / warm));
         Ok(())
     }
 }

@@ -48,6 +48,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         ("script, 1M samples", "script", &plain),
         ("report, 1M call chains", "report --stdio", &chains),
         ("script, 1M call chains", "script", &chains),
+        ("PT script", "script", &trace),
         ("PT script --itrace=b", "script --itrace=b", &trace),
         ("PT report --itrace=b", "report --stdio --itrace=b", &trace),
         ("PT report", "report --stdio", &trace),
@@ -60,6 +61,9 @@ pub fn run(bench: &Bench) -> Result<()> {
     let [less, more] = [&tenth, &chains].map(|input| ours("report --stdio -i", input));
     bench.figure("report, 10 times the call chains", more?.seconds / less?.seconds, "x the time");
     let megabytes = long.metadata()?.len() / 1_000_000;
+    let theirs = measure(Command::new("perf").args(["report", "--stdio", "-i"]).arg(&long), 1)?;
+    let job = format!("PT report, {megabytes} MB");
+    bench.compare(&job, "perf", ours("report --stdio -i", &long)?, theirs);
     for (job, input) in [("decode", "--"), ("report", "-i")] {
         let [one, two] = [1, 2].map(|jobs| ours(&format!("{job} -j {jobs} {input}"), &long));
         bench.figure(
