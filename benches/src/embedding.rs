@@ -3,15 +3,19 @@
 use std::ffi::c_void;
 use std::hint::black_box;
 use std::ptr::{null, null_mut};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use ptdec::image::ImageSet;
 use ptdec_c::{PTDEC_FLOW_SIZE, PTDEC_OK, ptdec_block, ptdec_code, ptdec_sink, ptdec_space};
 use ptdec_core::{Block, Error, FlowSink, Memory, Space};
-use ptdec_pt::{Checkpoint, Config, Cursor, FlowDecoder, Index, Memo};
+use ptdec_pt::{Checkpoint, Config, Cursor, FlowDecoder, Index, Memo, find_psb};
 
 use crate::bench::{Bench, best_of_rounds, best_pass};
 use crate::decoding::{Trace, encodings};
+
+/// How often each seek and each PSB period is timed.
+const PASSES: usize = 7;
 
 /// Takes each block's first and last address and its count, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -117,6 +121,31 @@ fn c_interface(bench: &Bench, trace: &Trace) -> Result<()> {
     Ok(())
 }
 
+/// One PSB period of a trace.
+struct Period {
+    /// The instructions up to its end.
+    end: u64,
+    seconds: f64,
+}
+
+/// The best time of each PSB period of `bytes`, while they are decoded in order.
+fn periods(config: Config, bytes: &[u8], images: &ImageSet, memo: &mut Memo<'_>) -> Vec<Period> {
+    let next = |&start: &usize| Some(start + 1 + find_psb(bytes.get(start + 1..)?)?);
+    let cuts = Vec::from_iter(std::iter::successors(Some(0), next).chain([bytes.len()]));
+    let mut periods =
+        Vec::from_iter(cuts[1..].iter().map(|_| Period { end: 0, seconds: f64::MAX }));
+    for _ in 0..PASSES {
+        let (mut decoder, mut sums) = (FlowDecoder::new(config), Sums::default());
+        for (cut, period) in cuts.windows(2).zip(&mut periods) {
+            let start = Instant::now();
+            decoder.feed(&bytes[cut[0]..cut[1]], &mut &*images, memo, &mut sums);
+            period.seconds = period.seconds.min(start.elapsed().as_secs_f64());
+            period.end = black_box(sums).instructions;
+        }
+    }
+    periods
+}
+
 /// On copies of `trace`, as perf would record it, that add up to 100 million instructions.
 fn seeking(bench: &Bench, trace: &Trace) -> Result<()> {
     const INSTRUCTIONS: u64 = 100_000_000;
@@ -130,8 +159,8 @@ fn seeking(bench: &Bench, trace: &Trace) -> Result<()> {
     let bytes = once.repeat(
         INSTRUCTIONS.div_ceil(in_rust(config, &once, images, &mut memo).instructions) as usize,
     );
-    let (whole, _) = best_pass(|| in_rust(config, &bytes, images, &mut memo));
-    let period = whole * f64::from(style.psb_period) / bytes.len() as f64;
+    let periods = periods(config, &bytes, images, &mut memo);
+    let period = periods.iter().map(|period| period.seconds).sum::<f64>() / periods.len() as f64;
 
     let mut storage = vec![Checkpoint::default(); Index::checkpoints_for(&bytes)];
     bench.figure(
@@ -145,9 +174,9 @@ fn seeking(bench: &Bench, trace: &Trace) -> Result<()> {
     let numbers: Vec<_> =
         std::iter::repeat_with(|| random.u64(..INSTRUCTIONS)).take(SEEKS).collect();
     let mut costs = vec![f64::MAX; SEEKS];
-    for _ in 0..7 {
+    for _ in 0..PASSES {
         for (&number, cost) in numbers.iter().zip(&mut costs) {
-            let start = std::time::Instant::now();
+            let start = Instant::now();
             cursor.seek(number).context("the trace is too short")?;
             *cost = cost.min(start.elapsed().as_secs_f64() / period);
         }
@@ -155,6 +184,9 @@ fn seeking(bench: &Bench, trace: &Trace) -> Result<()> {
     bench.figure("decoding one PSB period", period * 1e6, "us");
     bench.figure("a seek, on average", costs.iter().sum::<f64>() / SEEKS as f64, "periods");
     bench.figure("a seek, at worst", costs.iter().copied().fold(0.0, f64::max), "periods");
+    let own = |number| periods[periods.partition_point(|period| period.end <= number)].seconds;
+    let shares = numbers.iter().zip(&costs).map(|(&number, cost)| cost * period / own(number));
+    bench.figure("a seek, at worst beside its own period", shares.fold(0.0, f64::max), "of it");
 
     const STEPS: u64 = 200_000;
     let (seconds, _) = best_pass(|| {
