@@ -1,52 +1,72 @@
 //! The hottest loop: one look-up in the memo for each TNT and TIP.
 //!
 //! It calls nothing but the sink, and works on copies, so that its state and the sink's stay in
-//! registers. To learn a step it returns, and is called again at the same packet.
+//! registers. To learn a step it stops, and starts again at the same packet.
 
-use ptdec_core::{Event, EventKind, FlowSink};
+use ptdec_core::{Event, EventKind, FlowSink, Memory};
 
 use super::reader::Reader;
 use crate::flow::engine::Engine;
 use crate::flow::rules::Resumption;
-use crate::memo::{Ending, Known, Place, Query, Step, Tables};
+use crate::flow::tracker::Tracker;
+use crate::memo::{Ending, Form, Known, Place, Query, Step, Tables};
 use crate::packet::parse::{self, ESCAPE, LONG_TNT, PAD, TIP, TIP_PGD, TIP_PGE, Window};
 use crate::{Erratum, Tnt};
 
-#[derive(Clone, Copy)]
-pub struct Position {
-    pub place: Place,
-    /// Results that no branch has taken yet, and the offset of their TNT.
-    pub bits: Tnt,
-    pub bits_offset: u64,
+/// Results that no branch has taken yet, and the offset of their TNT.
+struct Waiting {
+    bits: Tnt,
+    offset: u64,
 }
 
 #[derive(Clone, Copy)]
-pub enum Halt {
+enum Halt {
     Unknown(Query),
     Off(Resumption),
     Unusual,
 }
 
+/// Follows branches, learning the steps that are new, until tracing stays off.
 #[inline(never)]
-pub fn follow(
+pub fn while_on(
     engine: &mut Engine,
-    reader: &mut Reader<'_>,
-    position: &mut Position,
+    stored: &mut Reader<'_>,
+    memory: &mut dyn Memory,
     tables: &mut Tables<'_>,
     sink: &mut impl FlowSink,
-) -> Halt {
-    let Some(known) = tables.known() else { return Halt::Unusual };
-    let mut replay =
-        Replay { reader: *reader, place: position.place, position, known, engine, sink };
-    let Err(halt) = replay.run();
-    (*reader, replay.position.place) = (replay.reader, replay.place);
-    halt
+) -> Option<()> {
+    let Tracker { walker, bits, bits_offset, .. } = &engine.tracker;
+    // A step's blocks are not speculative.
+    if sink.wants_pause() || walker.is_speculative {
+        return None;
+    }
+    let (view, waiting) = (walker.view, &mut Waiting { bits: *bits, offset: *bits_offset });
+    let (mut reader, mut place) = (*stored, tables.spans.place(memory, &view, walker.ip)?);
+    let halt = loop {
+        let Some(known) = tables.known() else { break Halt::Unusual };
+        let mut replay = Replay { reader, place, waiting, known, engine, sink };
+        let Err(halt) = replay.run();
+        (reader, place) = (replay.reader, replay.place);
+        match halt {
+            Halt::Unknown(query)
+                if tables.learn(Form::of(sink), query, memory, &view).is_some() => {}
+            halt => break halt,
+        }
+    };
+    *stored = reader;
+    engine.tracker.hold_bits(waiting.bits, waiting.offset);
+    if let Halt::Off(expected) = halt {
+        engine.tracker.turn_off(expected);
+        return Some(());
+    }
+    engine.tracker.walker.ip = tables.spans.get(place)?.start();
+    None
 }
 
 struct Replay<'a, 'chunk, S> {
     reader: Reader<'chunk>,
     place: Place,
-    position: &'a mut Position,
+    waiting: &'a mut Waiting,
     known: Known<'a>,
     engine: &'a mut Engine,
     sink: &'a mut S,
@@ -56,7 +76,7 @@ impl<'chunk, S: FlowSink> Replay<'_, 'chunk, S> {
     #[inline(always)]
     fn run(&mut self) -> Result<core::convert::Infallible, Halt> {
         loop {
-            while !self.position.bits.is_empty() {
+            while !self.waiting.bits.is_empty() {
                 self.use_bits()?;
             }
             self.while_no_bits_wait()?;
@@ -85,7 +105,7 @@ impl<'chunk, S: FlowSink> Replay<'_, 'chunk, S> {
                     let step = *step;
                     self.hold(step.rest(), 1);
                     self.resolve(step, Tnt::EMPTY)?;
-                    if !self.position.bits.is_empty() {
+                    if !self.waiting.bits.is_empty() {
                         return Ok(());
                     }
                 }
@@ -113,16 +133,16 @@ impl<'chunk, S: FlowSink> Replay<'_, 'chunk, S> {
     /// Takes a TNT of `size` bytes, of which `bits` are left.
     #[inline(always)]
     fn hold(&mut self, bits: Tnt, size: u8) {
-        (self.position.bits, self.position.bits_offset) = (bits, self.reader.offset());
+        (self.waiting.bits, self.waiting.offset) = (bits, self.reader.offset());
         self.reader.consume(size);
     }
 
     /// Uses up to six of the waiting results.
     #[inline(always)]
     fn use_bits(&mut self) -> Result<(), Halt> {
-        let (chunk, later) = self.position.bits.split_short();
+        let (chunk, later) = self.waiting.bits.split_short();
         let step = *self.step(Query::bits(self.place, chunk))?.0;
-        self.position.bits = step.rest().followed_by(later);
+        self.waiting.bits = step.rest().followed_by(later);
         self.resolve(step, later)
     }
 
@@ -133,12 +153,12 @@ impl<'chunk, S: FlowSink> Replay<'_, 'chunk, S> {
             let caller = self.engine.tracker.walker.returns.peek().ok_or(Halt::Unusual)?;
             self.step(Query::target(self.place, caller))?;
             let rest = step.rest_after_return();
-            self.position.bits = rest.followed_by(later);
+            self.waiting.bits = rest.followed_by(later);
             if rest.is_empty() {
                 return Ok(());
             }
             step = *self.step(Query::bits(self.place, rest))?.0;
-            self.position.bits = step.rest().followed_by(later);
+            self.waiting.bits = step.rest().followed_by(later);
         }
         if step.ending() == Ending::AwaitsTip {
             let window = self

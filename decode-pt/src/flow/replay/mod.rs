@@ -10,11 +10,10 @@ mod reader;
 use ptdec_core::{FlowSink, Memory};
 
 use super::engine::Engine;
-use super::tracker::{Tracing, Tracker};
+use super::tracker::Tracing;
 use crate::memo::{Form, Tables};
 use crate::packet::parse::Window;
 use crate::packet::scanner::Input;
-use branches::{Halt, Position};
 use reader::Reader;
 
 #[inline]
@@ -41,39 +40,7 @@ pub fn run(
     let Some(mut reader) = Reader::open(input, engine) else { return };
     tables.suit(Form::of(sink));
     while idle::until_on(engine, &mut reader, memory, sink).is_some()
-        && while_on(engine, &mut reader, memory, tables, sink).is_some()
+        && branches::while_on(engine, &mut reader, memory, tables, sink).is_some()
     {}
     reader.close(input, engine);
-}
-
-/// Follows branches, learning the steps that are new, until tracing stays off.
-fn while_on(
-    engine: &mut Engine,
-    reader: &mut Reader<'_>,
-    memory: &mut dyn Memory,
-    tables: &mut Tables<'_>,
-    sink: &mut impl FlowSink,
-) -> Option<()> {
-    let Tracker { walker, bits, bits_offset, .. } = &engine.tracker;
-    // A step's blocks are not speculative.
-    if sink.wants_pause() || walker.is_speculative {
-        return None;
-    }
-    let view = walker.view;
-    let place = tables.spans.place(memory, &view, walker.ip)?;
-    let mut position = Position { place, bits: *bits, bits_offset: *bits_offset };
-    let halt = loop {
-        match branches::follow(engine, reader, &mut position, tables, sink) {
-            Halt::Unknown(query)
-                if tables.learn(Form::of(sink), query, memory, &view).is_some() => {}
-            halt => break halt,
-        }
-    };
-    engine.tracker.hold_bits(position.bits, position.bits_offset);
-    if let Halt::Off(expected) = halt {
-        engine.tracker.turn_off(expected);
-        return Some(());
-    }
-    engine.tracker.walker.ip = tables.spans.get(position.place)?.start();
-    None
 }
