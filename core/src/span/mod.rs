@@ -26,7 +26,8 @@ pub struct Span {
     count: u8,
     class: u8,
     /// The width of the code.
-    bits: u32,
+    bits: u8,
+    zeros: [u8; 3],
     /// From the end to where a direct branch goes; 0 for anything else.
     displacement: i32,
     version: u32,
@@ -88,15 +89,15 @@ impl Span {
 
     /// The size, last offset, count, class and bits, a byte each from the lowest.
     #[inline(always)]
-    pub(crate) const fn outline(&self) -> u64 {
-        let bytes = [self.size, self.last_offset, self.count, self.class];
-        u32::from_le_bytes(bytes) as u64 | (self.bits as u64) << 32
+    pub(crate) fn outline(&self) -> u64 {
+        let [_, _, outline, _]: &[u64; 4] = zerocopy::transmute_ref!(self);
+        u64::from_le(*outline)
     }
 
     /// Whether this is what [`read`](Self::read) would give for `start` in `view`.
     #[inline]
     pub const fn is(&self, start: u64, view: &View) -> bool {
-        self.start == start && self.version == view.version && self.bits == view.mode.bits()
+        self.start == start && self.version == view.version && self.bits == view.mode.bits() as u8
     }
 
     /// How many instructions come before the one at `address`, if the span has one there.
@@ -125,7 +126,7 @@ impl Span {
 
     #[inline]
     fn empty(start: u64, version: u32, mode: Mode) -> Self {
-        Self { start, version, bits: mode.bits(), ..Self::default() }
+        Self { start, version, bits: mode.bits() as u8, ..Self::default() }
     }
 
     #[inline]
