@@ -1,13 +1,13 @@
 //! The steps, in a hash table that holds them in its slots, so that finding one is one load.
 //!
 //! The table starts small, to be quick to clear and to stay in the cache. Each time that it fills
-//! it is emptied and takes four times the slots, until it has all of its storage.
+//! it doubles, until it has all of its storage.
 
 use zerocopy::FromZeros;
 
 use super::step::{Query, Step};
 
-const FIRST_SLOTS: usize = 1 << 13;
+const FIRST_SLOTS: usize = 1 << 12;
 
 /// At most one slot in so many is filled.
 pub const SLOTS_PER_STEP: usize = 2;
@@ -36,7 +36,7 @@ impl<'a> Steps<'a> {
     }
 
     pub fn evict(&mut self) {
-        self.use_slots(self.used_slots.saturating_mul(if self.is_full() { 4 } else { 1 }));
+        self.use_slots(self.used_slots.saturating_mul(if self.is_full() { 2 } else { 1 }));
     }
 
     fn use_slots(&mut self, count: usize) {
@@ -61,6 +61,15 @@ impl<'a> Steps<'a> {
 
     #[inline(always)]
     pub fn insert(&mut self, step: Step) -> Option<()> {
+        self.put(step)?;
+        if self.is_full() {
+            self.grow();
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn put(&mut self, step: Step) -> Option<()> {
         let (hash, mask) = (step.key as usize, self.used_slots.wrapping_sub(1));
         let mut probes = (0..LONGEST_PROBE).map(|probe| hash.wrapping_add(probe) & mask);
         let index =
@@ -68,6 +77,22 @@ impl<'a> Steps<'a> {
         *self.filled.get_mut(self.len)? = index as u32;
         *self.slots.get_mut(index)? = step;
         self.len = self.len.wrapping_add(1);
+        Some(())
+    }
+
+    /// The steps wait just past the new table. The last one has no room for that, and starts empty.
+    #[inline(never)]
+    fn grow(&mut self) -> Option<()> {
+        let (count, len) = (self.used_slots.checked_mul(2)?, self.len);
+        let (table, spare) = self.slots.split_at_mut_checked(count)?;
+        for (waiting, &index) in spare.get_mut(..len)?.iter_mut().zip(&*self.filled) {
+            *waiting = *table.get(index as usize)?;
+        }
+        self.use_slots(count);
+        // In twice the slots no step lies further from its first than it did, so none is refused.
+        for index in count..count.wrapping_add(len) {
+            self.put(*self.slots.get(index)?);
+        }
         Some(())
     }
 
@@ -101,3 +126,37 @@ pub fn find(slots: &mut [Step], query: Query) -> Option<&mut Step> {
 #[cold]
 #[inline(always)]
 fn rarely() {}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use std::vec::Vec;
+
+    use super::*;
+
+    #[test]
+    fn growing_keeps_every_step_and_its_count() {
+        const SLOTS: usize = 8 * FIRST_SLOTS;
+        let (mut slots, mut filled) = (std::vec![Step::default(); SLOTS], std::vec![0; SLOTS / 2]);
+        let (mut steps, mut kept) = (Steps::new(&mut slots, &mut filled), Vec::new());
+        let (mut random, mut refused) = (fastrand::Rng::with_seed(4), 0);
+        while !steps.is_full() {
+            // Places that are so few crowd together, up to the longest probe.
+            let query = Query::short_tnt(random.u32(..400), random.u8(4..));
+            let mut step = Step::new(query, 0);
+            step.count = random.u64(..);
+            if find(steps.slots(), query).is_none() {
+                match steps.insert(step) {
+                    Some(()) => kept.push((query, step.count)),
+                    None => refused += 1,
+                }
+            }
+        }
+        assert!(refused > 0);
+        assert_eq!(kept.len(), SLOTS / 2 / SLOTS_PER_STEP);
+        for (query, count) in kept {
+            assert_eq!(find(steps.slots(), query).map(|step| step.count), Some(count));
+        }
+    }
+}
