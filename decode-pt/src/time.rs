@@ -130,16 +130,25 @@ impl Clock {
     }
 
     fn set(&mut self, tsc: u64) {
-        // A TSC outside PSB+ follows a sleep, in which no cycles were counted.
+        let follows_gap = self.follows_gap(tsc);
         let calibration = &mut self.calibration;
-        if let (true, Some(last), None) =
-            (self.in_status, calibration.tsc.get(), calibration.crystal)
-        {
+        if follows_gap {
+            calibration.crystal = None;
+        } else if let (Some(last), None) = (calibration.tsc.get(), calibration.crystal) {
             calibration.measure(tsc.saturating_sub(last), calibration.cycles_since_tsc);
         }
         (calibration.tsc, calibration.cycles_since_tsc) = (Packed::some(tsc), 0);
         (self.now, self.base, self.since_base, self.has_tsc) = (tsc, tsc, 0, true);
         self.crystal = Crystal::AwaitsTma;
+    }
+
+    /// Whether time has passed before `tsc` in which no cycles were counted, so that no interval
+    /// across it tells their length. A TSC outside PSB+ follows a sleep. One inside may follow a
+    /// pause in the recording, and then MTCs are missing that no CYC makes up for.
+    fn follows_gap(&self, tsc: u64) -> bool {
+        let period = self.crystal_to_ticks(1 << (self.config.mtc_frequency & 15));
+        let has_jumped = self.has_tsc && tsc.saturating_sub(self.now) / 2 > period;
+        !self.in_status || (self.calibration.crystal.is_some() && has_jumped)
     }
 
     fn align(&mut self, ctc: u16, fast_counter: u16) {

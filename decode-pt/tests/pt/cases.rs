@@ -1,7 +1,7 @@
 //! Code, packets and the expected flow side by side, for what the vectors leave out.
 
 use ptdec_core::{EventKind, Memory, Region, Space};
-use ptdec_pt::{Config, Errata, Erratum, Filter, FlowItem};
+use ptdec_pt::{Clock, Config, Errata, Erratum, Filter, FlowItem, Packet};
 
 use crate::support::{Flow, flow_every_way, from_hex};
 
@@ -214,4 +214,26 @@ fn each_address_space_has_its_own_code() {
         describe(&flow_every_way(Config::default(), &trace, &mut TwoProcesses)),
         "paging enabled 1000 disabled paging enabled 1000 1001 disabled enabled 1000 disabled"
     );
+}
+
+#[test]
+fn a_cycle_keeps_its_length_across_a_gap_in_the_trace() {
+    use Packet::{Cyc, Mtc, Psb, PsbEnd, Tma, Tsc};
+
+    // An MTC every 100 ticks, and two ticks a cycle.
+    let mut config = Config::default();
+    (config.clock.crystal_ticks, config.clock.tsc_ticks) = (1, 100);
+    let stamp = |ctc: u16| [Tsc { tsc: u64::from(ctc) * 100 }, Tma { ctc, fast_counter: 0 }];
+    let periods = |first: u8| (first..first + 2).flat_map(|ctc| [Cyc { cycles: 50 }, Mtc { ctc }]);
+    let sleep = stamp(200).to_vec();
+    let pause = [&[Psb][..], &stamp(200), &[PsbEnd]].concat();
+    for gap in [sleep, pause] {
+        let mut clock = Clock::new(&config);
+        stamp(0).into_iter().chain(periods(1)).for_each(|packet| clock.update(&packet));
+        for packet in gap.iter().copied().chain(periods(201)) {
+            clock.update(&packet);
+            assert_eq!(clock.cycle_length(), Some(2 << 8), "{packet:?} after {gap:?}");
+        }
+        assert_eq!(clock.tsc(), Some(20_200));
+    }
 }
