@@ -121,6 +121,7 @@ fn bad_requests_are_refused_by_name() {
         ("script -F ip,+sym", 2, "mixes"),
         ("script --itrace=M", 2, "`M` is not supported"),
         ("report --time 5,4", 2, "not a range"),
+        ("report --header-only --format csv", 2, "no table"),
         ("report --sort sym_to", 1, "has no branches"),
         (
             "script -F addr",

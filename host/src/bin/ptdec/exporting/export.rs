@@ -10,7 +10,6 @@ use ptdec::sample::{Filter, Input, Recording};
 use ptdec::trace::Shard;
 use ptdec::trace::recorded::Itrace;
 
-use super::with_flow;
 use crate::{Context, Jobs};
 
 #[derive(clap::Args)]
@@ -45,7 +44,7 @@ impl Export {
         let has_trace = recording.trace_kind().is_some();
         ensure!(has_trace || self.to != To::Lcov, recording.needs_trace("--to lcov"));
         ensure!(has_trace || self.shard.is_none(), recording.needs_trace("--shard"));
-        let itrace = with_flow(Itrace { shard: self.shard, ..Itrace::default() });
+        let itrace = Itrace { shard: self.shard, flow: true, ..Itrace::default() };
         recording.decode_traces((!self.no_itrace).then_some(itrace), self.jobs.count());
         let filter = self.filter.clone().resolved(recording.header())?;
         let job = Job {

@@ -1,10 +1,7 @@
-//! The subcommands that feed other tools, and the forms of `report` that rest on call stacks.
+//! The subcommands that feed other tools.
 
 mod export;
-pub mod report;
 mod stand_in;
-
-use ptdec::trace::recorded::Itrace;
 
 pub use self::stand_in::arguments;
 use crate::{Context, Outcome};
@@ -20,9 +17,4 @@ impl Command {
         let Self::Export(command) = self;
         command.run(context).and(Ok(0))
     }
-}
-
-/// `itrace`, with the trace's own flow.
-fn with_flow(itrace: Itrace) -> Itrace {
-    Itrace { flow: true, ..itrace }
 }

@@ -4,6 +4,9 @@ mod buildid_list;
 mod evlist;
 mod report;
 mod script;
+mod stacks;
+
+use ptdec::diagnostics::Usage;
 
 use crate::{Context, Outcome};
 
@@ -53,16 +56,15 @@ impl Description {
 
         let (mut text, out) = (output::Text::default(), &mut std::io::stdout().lock());
         if self.header || self.header_only {
+            let no_table = "the header is no table; use --format text or json";
+            anyhow::ensure!(context.format != Format::Csv, Usage(no_table.into()));
             output::header(recording.header(), context.format, &mut text);
             text.flush(out)?;
         }
         if self.dump_raw_trace && !self.header_only {
             let only_text =
                 "-D prints only text; for packets as JSON, run: ptdec dump --format json FILE";
-            anyhow::ensure!(
-                context.format == Format::Text,
-                ptdec::diagnostics::Usage(only_text.into())
-            );
+            anyhow::ensure!(context.format == Format::Text, Usage(only_text.into()));
             let mut dump = output::Dump::new(recording, out);
             let replayed = recording.replay(&context.diagnostics, &mut dump)?;
             dump.finish()?;

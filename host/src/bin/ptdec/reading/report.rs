@@ -11,8 +11,7 @@ use ptdec::sample::{Input, Recording, Sample};
 use ptdec::trace::recorded::{Itrace, ItraceFlags};
 use ptdec_core::perf::Attr;
 
-use super::Description;
-use crate::exporting::report as stacks;
+use super::{Description, stacks};
 use crate::{Context, Jobs};
 
 #[derive(clap::Args)]

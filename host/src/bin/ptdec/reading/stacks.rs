@@ -14,7 +14,10 @@ use crate::{Context, Jobs};
 
 /// Makes `recording` deliver its trace's flow, with the samples of `flags`, or else of `default`.
 pub fn decode_flow(recording: &mut Recording, flags: &ItraceFlags, default: Itrace, jobs: Jobs) {
-    recording.decode_traces(flags.or(default).map(super::with_flow), jobs.count());
+    recording.decode_traces(
+        flags.or(default).map(|itrace| Itrace { flow: true, ..itrace }),
+        jobs.count(),
+    );
 }
 
 /// Prints the functions that have at least `least` percent of a trace's instructions.
