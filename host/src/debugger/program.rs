@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use object::ObjectKind;
+use object::elf::{DF_1_PIE, DT_FLAGS_1, DT_SONAME};
 
 use crate::image::Elf;
 
@@ -39,16 +40,12 @@ impl Module {
         let path = std::path::absolute(elf.path()).ok().filter(|path| path.is_file())?;
         let code = elf.segments().iter().find(|segment| segment.is_executable)?;
         let start = code.address.wrapping_add(bias);
-        // The C library names an interpreter too, so only its name tells it from a program.
-        let is_named_library = path.file_name()?.to_string_lossy().contains(".so");
-        let is_program = elf.kind() == ObjectKind::Executable
-            || (elf.section_range(".interp").is_some() && !is_named_library);
         Some(Self {
             path,
             bias,
             entry: elf.entry().wrapping_add(bias),
             dynamic: elf.section_range(".dynamic").map_or(0, |it| it.start.wrapping_add(bias)),
-            is_library: !is_program,
+            is_library: !is_program(elf),
             addresses: start..start.saturating_add(code.size),
         })
     }
@@ -56,6 +53,20 @@ impl Module {
     fn overlaps(&self, other: &Self) -> bool {
         self.addresses.start < other.addresses.end && other.addresses.start < self.addresses.end
     }
+}
+
+/// A static PIE has no interpreter, and an old linker does not flag a PIE. The C library has an
+/// interpreter, but a name to be linked by too.
+fn is_program(elf: &Elf) -> bool {
+    let size = usize::from(elf.address_size());
+    let number = |bytes: &[u8]| bytes.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
+    let value = |tag: u32| {
+        let mut entries = elf.section(".dynamic").ok()?.chunks_exact(2 * size);
+        entries.find(|entry| number(&entry[..size]) == u64::from(tag)).map(|it| number(&it[size..]))
+    };
+    elf.kind() == ObjectKind::Executable
+        || value(DT_FLAGS_1).is_some_and(|flags| flags & u64::from(DF_1_PIE) != 0)
+        || (elf.has_section(".interp") && value(DT_SONAME).is_none())
 }
 
 /// The modules that gdb can hold at once: the program, and libraries that do not overlap.

@@ -1,6 +1,7 @@
 //! The place in a track, and how it moves.
 
 use anyhow::{Context, Result};
+use gdbstub::common::Signal;
 use gdbstub::stub::SingleThreadStopReason as Stop;
 use gdbstub::target::ext::base::reverse_exec::ReplayLogPosition;
 
@@ -30,6 +31,9 @@ pub struct Replay<'a> {
     pub(super) modules: Vec<Module>,
     pub(super) breakpoints: Vec<u64>,
     pub(super) motion: Motion,
+    last_ip: u64,
+    /// Whether gdb may have a breakpoint there.
+    may_break_at_end: bool,
 }
 
 impl<'a> Replay<'a> {
@@ -41,6 +45,13 @@ impl<'a> Replay<'a> {
     ) -> Result<Self> {
         let step = track.step(0).with_context(|| format!("{name} has no instruction to replay"))?;
         let last = track.step(track.instructions() - 1).unwrap_or(step);
+        let modules = program.modules(0);
+        if let Some(first) = modules.first().filter(|_| modules.iter().all(|it| it.is_library)) {
+            diagnostics.note(format_args!(
+                "no executable is among the files that were found, so gdb is given {} in its place",
+                first.path.display()
+            ));
+        }
         Ok(Self {
             track,
             program,
@@ -48,9 +59,11 @@ impl<'a> Replay<'a> {
             number: 0,
             step,
             is_wide: step.bits == 64 || last.bits == 64,
-            modules: program::arrange(program.modules(0)),
+            modules: program::arrange(modules),
             breakpoints: Vec::new(),
             motion: Motion::default(),
+            last_ip: last.ip,
+            may_break_at_end: false,
         })
     }
 
@@ -62,7 +75,13 @@ impl<'a> Replay<'a> {
     /// Goes back to the first instruction, for a new connection.
     pub(crate) fn restart(&mut self) {
         self.breakpoints.clear();
+        self.may_break_at_end = false;
         self.seek(0);
+    }
+
+    /// gdb may have a breakpoint at `address`, though it does not insert one that it steps over.
+    pub(super) fn suspect_breakpoint(&mut self, address: u64) {
+        self.may_break_at_end |= address == self.last_ip;
     }
 
     pub(super) fn number(&self) -> u64 {
@@ -111,7 +130,11 @@ impl<'a> Replay<'a> {
         } else {
             (from + 1..(from + 1 + reach).min(self.instructions()), ReplayLogPosition::End)
         };
-        if numbers.is_empty() {
+        if numbers.is_empty() && is_step && !is_backward && self.may_break_at_end {
+            // If history ends in its step over a breakpoint, gdb 13 never moves again.
+            self.diagnostics.note("this is the last instruction of the trace");
+            return Some(Stop::Signal(Signal::SIGZERO));
+        } else if numbers.is_empty() {
             return Some(Stop::ReplayLog { tid: None, pos: edge });
         }
         let farthest = if is_backward { numbers.start } else { numbers.end - 1 };

@@ -121,6 +121,10 @@ impl SingleThreadBase for Replay<'_> {
     }
 
     fn read_addrs(&mut self, address: u64, buffer: &mut [u8]) -> TargetResult<usize, Self> {
+        // gdb reads one byte of each place where a breakpoint is set.
+        if buffer.len() == 1 {
+            self.suspect_breakpoint(address);
+        }
         match part(self.code(address), 0, buffer.len(), buffer) {
             0 if !buffer.is_empty() => Err(TargetError::Errno(EFAULT)),
             count => Ok(count),
@@ -177,6 +181,7 @@ impl Breakpoints for Replay<'_> {
 
 impl SwBreakpoint for Replay<'_> {
     fn add_sw_breakpoint(&mut self, address: u64, _: usize) -> TargetResult<bool, Self> {
+        self.suspect_breakpoint(address);
         if !self.breakpoints.contains(&address) {
             self.breakpoints.push(address);
         }

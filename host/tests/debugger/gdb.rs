@@ -90,6 +90,23 @@ fn bts_starts_at_its_first_branch() {
 }
 
 #[test]
+fn gdb_moves_on_after_a_breakpoint_on_the_last_instruction() {
+    let Some((folder, ips)) = walk("ips.txt") else { return };
+    let (last, before) = (&ips[ips.len() - 1], &ips[ips.len() - 2]);
+    let set_breakpoint = format!("break *0x{last}");
+    let pass_earlier = format!("ignore 1 {}", ips.iter().filter(|&ip| ip == last).count() - 1);
+    for start in [&[&set_breakpoint, &pass_earlier, "continue"][..], &["continue", &set_breakpoint]]
+    {
+        let moves = ["continue", "stepi", SHOW, "delete", "step", "reverse-stepi", SHOW];
+        let commands = [start, &moves].concat();
+        let arguments = "--elf symfs/opt/sample/walk pt.raw";
+        let Some(output) = gdb(&folder, arguments, &commands) else { return };
+        assert_eq!(shown(&output), [last, before], "{output}");
+        assert_has(&output, &["this is the last instruction"]);
+    }
+}
+
+#[test]
 fn a_gap_is_named_when_a_step_crosses_it() {
     let Some((folder, ips)) = walk("ips.txt") else { return };
     let trace = std::fs::read(folder.join("pt.raw")).unwrap();
@@ -104,26 +121,45 @@ fn a_gap_is_named_when_a_step_crosses_it() {
     assert_has(&output, &["bad-opcode", "this step crosses a gap"]);
 }
 
-#[test]
-fn a_dynamic_program_shows_its_source_and_no_data() {
+/// A folder with a recording of `program.c`, after each of `builds`: a source and its flags.
+fn record(builds: &[(&str, &str)]) -> Option<tempfile::TempDir> {
     if !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
-        return skip("permission", "the emulator needs Linux on x86-64");
+        skip("permission", "the emulator needs Linux on x86-64");
+        return None;
     }
     let folder = tempfile::tempdir().unwrap();
-    let source = |name| Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debugger").join(name);
-    let compile = |name, flags: &str| {
+    for (name, flags) in builds {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debugger").join(name);
         let mut cc = Command::new("cc");
-        run(cc.current_dir(&folder).arg("-g").arg(source(name)).args(flags.split(' '))).exits(0);
-    };
-    compile("library.c", "-shared -fPIC -o libadd.so");
-    compile("program.c", "-pie -fPIE -o program -L. -ladd -Wl,-rpath,$ORIGIN");
+        run(cc.current_dir(&folder).arg("-g").arg(source).args(flags.split(' '))).exits(0);
+    }
     let record = "record -e intel_pt//u --emulate -o perf.data -- ./program".split(' ');
     let recorded = run(ptdec().current_dir(&folder).args(record));
     if recorded.code != Some(0) && recorded.stderr.contains("ptrace") {
-        return skip("permission", &recorded.stderr);
+        skip("permission", &recorded.stderr);
+        return None;
     }
     recorded.exits(0);
+    Some(folder)
+}
 
+#[test]
+fn a_static_pie_is_the_program() {
+    let builds =
+        [("library.c", "-c -fPIE"), ("program.c", "-static-pie -fPIE -o program library.o")];
+    let Some(folder) = peer("gdb").and_then(|_| record(&builds)) else { return };
+    let Some(output) = gdb(folder.path(), "perf.data", &["info files"]) else { return };
+    assert_has(&output, &["/program', file type elf64-x86-64"]);
+}
+
+#[test]
+fn a_dynamic_program_shows_its_source_and_no_data() {
+    let Some(folder) = record(&[
+        ("library.c", "-shared -fPIC -o libadd.so"),
+        ("program.c", "-pie -fPIE -o program -L. -ladd -Wl,-rpath,$ORIGIN"),
+    ]) else {
+        return;
+    };
     let commands = [
         "break add",
         "continue",

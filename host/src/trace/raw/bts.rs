@@ -84,7 +84,7 @@ pub fn decode_bts<V: View>(
     ensure!(
         !(images.is_empty() && V::NEEDS_BLOCKS && V::NEEDS_ORDER),
         "{name} holds only branches; the instructions between them need the code\n  {SUPPLY_CODE}; \
-         --show branches and --show edges work without it"
+         `decode --show branches` and `--show edges` work without it"
     );
     let mine = match source.bytes() {
         Some(bytes) => shard.of(bytes.len()),

@@ -13,6 +13,8 @@ use crate::{Context, Jobs};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: gdb -ex 'target remote | ptdec replay --stdio perf.data'")]
+#[command(mut_arg("tick_events", |flag| flag.hide(true)))]
+#[command(mut_arg("iflags_events", |flag| flag.hide(true)))]
 pub struct Replay {
     /// A raw dump or a perf.data file; - for standard input
     file: PathBuf,
