@@ -4,7 +4,11 @@
  * The library allocates nothing, and decoders share no state. A decoder lives in storage that the
  * caller owns, such as a static array or memory from calloc: it may hold any values, but must be
  * initialised, and must not move. It can be freed at any time between calls. One thread at a time
- * may use a decoder. A callback must return: no longjmp, no exception.
+ * may use a decoder. A callback must return: no longjmp, no exception. It must not set its own
+ * decoder's storage up again, which cannot be checked.
+ *
+ * A program built with this header works with every later libptdec.so.0. No struct changes its
+ * layout and no PTDEC_*_SIZE grows: new settings and callbacks come as new functions.
  */
 
 #ifndef PTDEC_H
@@ -15,6 +19,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+// The version of this header: 10000 times the major, 100 times the minor, and the patch.
+#define PTDEC_VERSION 100
 
 // The least storage for a BTS decoder. Any more becomes its memo.
 #define PTDEC_BTS_SIZE 3072
@@ -201,7 +208,7 @@ typedef enum ptdec_erratum {
   PTDEC_ERRATUM_SKZ84 = 512,
 } ptdec_erratum;
 
-// What the last instruction of a block is.
+// What the last instruction of a block is. Later versions may add classes.
 typedef enum ptdec_class {
   PTDEC_CLASS_OTHER,
   PTDEC_CLASS_MOVE_TO_CR3,
@@ -227,7 +234,7 @@ typedef enum ptdec_class {
   PTDEC_CLASS_VM_ENTRY,
 } ptdec_class;
 
-// How execution left a block.
+// How execution left a block. Later versions may add ways.
 typedef enum ptdec_exit {
   // It went on with the next instruction in memory.
   PTDEC_EXIT_THROUGH,
@@ -490,6 +497,9 @@ typedef struct ptdec_packet_sink {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// The `PTDEC_VERSION` of the library that is linked.
+uint32_t ptdec_version(void);
 
 // Sets a BTS decoder up in `storage`. `bits` is 64 for 24-byte records and 64-bit code, or 32 for
 // 12-byte records and 32-bit code. Without `code`, there are no blocks; `branch` may be null too.

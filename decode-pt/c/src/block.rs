@@ -2,7 +2,7 @@
 
 use ptdec_core::Block;
 
-/// What the last instruction of a block is.
+/// What the last instruction of a block is. Later versions may add classes.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 #[allow(missing_docs, reason = "as in x86::Class")]
@@ -31,7 +31,7 @@ pub enum ptdec_class {
     PTDEC_CLASS_VM_ENTRY,
 }
 
-/// How execution left a block.
+/// How execution left a block. Later versions may add ways.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub enum ptdec_exit {

@@ -12,7 +12,8 @@
 //! let status = unsafe { ptdec_c::ptdec_find_psb(trace.as_ptr(), trace.len(), &mut position) };
 //! assert_eq!((status, position), (ptdec_c::PTDEC_OK, 16));
 //! ```
-#![cfg_attr(target_os = "none", no_std)]
+// The C libraries are built to abort, and hold no `std`, which would clash with any other copy.
+#![cfg_attr(panic = "abort", no_std)]
 #![allow(unsafe_code, reason = "C passes raw pointers")]
 #![allow(non_camel_case_types, reason = "the names are those of the header")]
 #![allow(clippy::missing_safety_doc, reason = "the contract above holds for every function")]
@@ -40,9 +41,19 @@ pub use packets::*;
 pub use status::*;
 pub use storage::PTDEC_ALIGNMENT;
 
-#[cfg(target_os = "none")]
+/// The version of this header: 10000 times the major, 100 times the minor, and the patch.
+pub const PTDEC_VERSION: u32 = 100;
+
+/// The `PTDEC_VERSION` of the library that is linked.
+#[unsafe(no_mangle)]
+pub extern "C" fn ptdec_version() -> u32 {
+    PTDEC_VERSION
+}
+
+#[cfg(panic = "abort")]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    #[cfg_attr(unix, link(name = "c"))]
     unsafe extern "C" {
         safe fn abort() -> !;
     }

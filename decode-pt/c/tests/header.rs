@@ -68,3 +68,9 @@ fn numbers_that_are_passed_through_have_not_moved() {
         assert_eq!((format!("{c:?}"), c as u32), (name, 1 << rust as u32));
     }
 }
+
+#[test]
+fn the_version_is_the_crates() {
+    let parts = env!("CARGO_PKG_VERSION").split('.').map(|part| part.parse::<u32>().unwrap());
+    assert_eq!(ptdec_c::ptdec_version(), parts.fold(0, |sum, part| sum * 100 + part));
+}
