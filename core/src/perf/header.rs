@@ -203,6 +203,7 @@ impl<'a> Record<'a> {
     }
 
     /// What follows the header.
+    #[doc(hidden)]
     #[inline]
     pub fn fields(&self) -> Fields<'a> {
         Fields::new(self.bytes.get(size_of::<Header>()..).unwrap_or_default(), self.order)

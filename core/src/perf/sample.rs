@@ -108,7 +108,7 @@ impl<'a> Sample<'a> {
         Ok(sample)
     }
 
-    /// The same into a default sample, which saves moving it.
+    /// The same in place, into a default sample or one that was filled with the same `sample_type`.
     #[doc(hidden)]
     #[inline(always)]
     pub fn fill(&mut self, record: &Record<'a>, attr: &Attr) -> Result<(), Error> {

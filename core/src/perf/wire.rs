@@ -142,6 +142,7 @@ pub(super) fn pad(length: usize, out: &mut impl Output) {
 }
 
 /// Reads one field after another. Each method gives `None` if the bytes end too soon.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Fields<'a> {
     bytes: &'a [u8],
