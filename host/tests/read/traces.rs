@@ -104,6 +104,15 @@ fn evlist_marks_what_decoding_will_make() {
 }
 
 #[test]
+fn an_events_settings_have_plain_names_and_numbers_in_json() {
+    let Some(folder) = walk() else { return };
+    let events = on_walk(&folder, "evlist -v --format json -i", "pt-thread.data").objects("event");
+    let attr = &events[0]["attr"];
+    assert_eq!((&attr["sample_period"], &attr["exclude_kernel"]), (&1.into(), &1.into()), "{attr}");
+    assert!(attr["config"].as_str().unwrap().starts_with("0x"), "{attr}");
+}
+
+#[test]
 fn real_buffers_hold_the_expected_packets() {
     let Some(folder) = shared("perf-data") else { return };
     for name in ["pt.data", "pt-pipe.data"] {
@@ -341,6 +350,24 @@ fn stored_samples_read_alike_in_batches_and_one_by_one() {
 }
 
 #[test]
+fn a_function_that_ran_at_two_addresses_is_summed_up_once() {
+    let Some(folder) = walk() else { return };
+    let mut trace = Vec::new();
+    let mut encoder = Encoder::new(EncoderConfig::default(), |packet: &[u8]| trace.extend(packet));
+    for ip in [0x901061, 0x401061] {
+        encoder.enable(ip);
+        encoder.disable(None);
+    }
+    let file = folder.join("symfs/opt/sample/walk");
+    let images = format!("--elf {0} --elf {0}:0x900000", file.display());
+    let ran = on_file(&trace, &format!("decode --format json {images}")).exits(0);
+    let summary = ran.objects("summary").remove(0);
+    let [function] = &summary["functions"].as_array().unwrap()[..] else { panic!("{summary}") };
+    assert_eq!(function["instructions"], summary["instructions"]);
+    assert!(function["address"].as_str().unwrap().starts_with("0x401"), "{summary}");
+}
+
+#[test]
 fn side_events_become_samples_and_overflows_errors() {
     let Some(folder) = walk() else { return };
     let mut trace = Vec::new();
@@ -367,4 +394,6 @@ fn side_events_become_samples_and_overflows_errors() {
         ran.stdout
     );
     assert!(ran.stderr.contains("dropped packets") && !script("pe-o").stdout.contains("Overflow"));
+    let samples = script("p --format json").objects("sample");
+    assert!(samples.iter().any(|sample| sample["synth"]["ratio"] == 30), "{samples:?}");
 }

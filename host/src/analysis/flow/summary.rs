@@ -22,6 +22,8 @@ pub struct Function {
     /// The start of the symbol, or else of the page.
     pub address: u64,
     pub symbol: Option<String>,
+    /// The symbol's binary and its start in that, which are the same in every process.
+    home: Option<(String, u64)>,
 }
 
 impl Summary {
@@ -33,10 +35,17 @@ impl Summary {
         }
     }
 
-    /// The functions and their instructions, the most first.
+    /// The functions and their instructions, the most first. One that ran at several addresses
+    /// has the lowest.
     pub fn hottest(&self) -> Vec<(&Function, u64)> {
-        let mut all: Vec<_> =
-            self.functions.iter().map(|(function, &count)| (function, count)).collect();
+        let mut merged = FxHashMap::default();
+        for (function, count) in &self.functions {
+            let page = function.home.is_none().then_some(function.address);
+            let key = (&function.home, &function.symbol, page);
+            let (lowest, total) = merged.entry(key).or_insert((function, 0));
+            (*lowest, *total) = (function.min(lowest), *total + count);
+        }
+        let mut all: Vec<_> = merged.into_values().collect();
         all.sort_unstable_by_key(|&(function, count)| (std::cmp::Reverse(count), function));
         all
     }
@@ -61,8 +70,10 @@ impl Summarizer {
             let name = symbol.map(|(name, _)| name);
             *self.starts.entry((start, name.map_or(0, |name| name.as_ptr().addr()))).or_insert_with(
                 || {
-                    self.functions
-                        .push((Function { address: start, symbol: name.map(str::to_owned) }, 0));
+                    let place = code.place(address);
+                    let home = place.symbol.map(|symbol| (place.module.to_owned(), symbol.start));
+                    let symbol = name.map(str::to_owned);
+                    self.functions.push((Function { address: start, symbol, home }, 0));
                     self.functions.len() - 1
                 },
             )

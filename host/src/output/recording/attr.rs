@@ -2,6 +2,7 @@
 
 use bitflags::Flags;
 use ptdec_core::perf::{Attr, AttrFlags, SampleFormat};
+use serde_json::Value;
 
 /// `A|B`, with any bits that have no name in hexadecimal.
 fn names<F: Flags<Bits = u64>>(flags: F) -> String {
@@ -22,15 +23,20 @@ fn sample_names(format: SampleFormat) -> String {
     parts.filter(|names| !names.is_empty()).collect::<Vec<_>>().join("|")
 }
 
+const PERIOD: &str = "{ sample_period, sample_freq }";
+const WAKEUP: &str = "{ wakeup_events, wakeup_watermark }";
+const CONFIG1: &str = "{ bp_addr, config1 }";
+const CONFIG2: &str = "{ bp_len, config2 }";
+
 /// The name and value of each setting that is not zero, in perf's order.
-pub fn settings(attr: &Attr) -> Vec<(String, String)> {
+fn settings(attr: &Attr) -> Vec<(String, String)> {
     let hex = |value: u64| format!("{value:#x}");
     let named = |(name, value): (&str, String)| (name.to_owned(), value);
     let before = [
         ("type", attr.kind.to_string()),
         ("size", attr.size.to_string()),
         ("config", hex(attr.config)),
-        ("{ sample_period, sample_freq }", attr.sample_period.to_string()),
+        (PERIOD, attr.sample_period.to_string()),
         ("sample_type", sample_names(attr.sample_type)),
         ("read_format", names(attr.read_format)),
     ];
@@ -42,10 +48,10 @@ pub fn settings(attr: &Attr) -> Vec<(String, String)> {
         )
     });
     let after = [
-        ("{ wakeup_events, wakeup_watermark }", attr.wakeup.to_string()),
+        (WAKEUP, attr.wakeup.to_string()),
         ("bp_type", attr.bp_type.bits().to_string()),
-        ("{ bp_addr, config1 }", hex(attr.config1)),
-        ("{ bp_len, config2 }", hex(attr.config2)),
+        (CONFIG1, hex(attr.config1)),
+        (CONFIG2, hex(attr.config2)),
         ("branch_sample_type", names(attr.branch_sample_type)),
         ("sample_regs_user", hex(attr.sample_regs_user)),
         ("sample_stack_user", attr.sample_stack_user.to_string()),
@@ -67,4 +73,24 @@ pub fn settings(attr: &Attr) -> Vec<(String, String)> {
 pub fn line(attr: &Attr, between: &str) -> String {
     let pairs = settings(attr).into_iter().map(|(name, value)| [name, value].join(between));
     pairs.collect::<Vec<_>>().join(", ")
+}
+
+/// The settings as JSON. A union goes by the member that is in use.
+pub fn object(attr: &Attr) -> Value {
+    let is_breakpoint = attr.kind == Attr::BREAKPOINT;
+    let members = settings(attr).into_iter().map(|(name, value)| {
+        let name = match name.as_str() {
+            PERIOD if attr.flags.contains(AttrFlags::FREQ) => "sample_freq",
+            PERIOD => "sample_period",
+            WAKEUP if attr.flags.contains(AttrFlags::WATERMARK) => "wakeup_watermark",
+            WAKEUP => "wakeup_events",
+            CONFIG1 if is_breakpoint => "bp_addr",
+            CONFIG1 => "config1",
+            CONFIG2 if is_breakpoint => "bp_len",
+            CONFIG2 => "config2",
+            name => name,
+        };
+        (name.to_owned(), value.parse().map_or(Value::String(value), Value::Number))
+    });
+    members.collect()
 }

@@ -83,7 +83,7 @@ pub(super) fn members<'a>(leader: &Event, events: &'a [Event]) -> Vec<&'a str> {
 fn event_object(event: &Event, style: EventStyle) -> Value {
     let mut object = json!({"type": "event", "name": event.name, "synthesized": event.synthesized});
     if style.verbose || style.freq {
-        object["attr"] = attr::settings(&event.attr).into_iter().collect();
+        object["attr"] = attr::object(&event.attr);
     }
     if style.group {
         object["leader"] = event.leader.into();

@@ -7,7 +7,7 @@ use super::start::Moment;
 use super::{Fields, Script, branch, extras};
 use crate::machine::Location;
 use crate::perfdata::read::{Field, Tracepoint};
-use crate::sample::{DataSource, Sample, Sideband, TraceError};
+use crate::sample::{DataSource, Detail, Sample, Sideband, TraceError};
 
 fn hex(value: u64) -> Value {
     format!("{value:#x}").into()
@@ -114,10 +114,30 @@ fn add_optional(sample: &Sample<'_>, fields: Fields, object: &mut Value) {
     if let Some(traced) = sample.traced {
         let (prefix, name) = branch::flag_words(traced.flags);
         object["flags"] = (!name.is_empty()).then(|| format!("{prefix}{name}")).into();
-        traced
-            .detail
-            .into_iter()
-            .for_each(|detail| object["synth"] = extras::detail_text(detail).into());
+        if let Some(detail) = traced.detail {
+            object["synth"] = detail_object(detail);
+            if stored.ip == 0 {
+                object["ip"] = Value::Null;
+            }
+        }
+    }
+}
+
+fn detail_object(detail: Detail) -> Value {
+    match detail {
+        Detail::Psb { offset } => json!({"offset": offset}),
+        Detail::Cbr { ratio, nominal_ratio } => {
+            json!({"ratio": ratio, "nominal_ratio": (nominal_ratio != 0).then_some(nominal_ratio)})
+        }
+        Detail::Ptwrite { payload, has_ip } => json!({"payload": hex(payload), "has_ip": has_ip}),
+        Detail::Mwait { hints, extensions } => json!({"hints": hints, "extensions": extensions}),
+        Detail::PowerEntry { is_hardware, state, sub_state } => {
+            json!({"hardware": is_hardware, "state": state, "sub_state": sub_state})
+        }
+        Detail::ExecutionStop { has_ip } => json!({"has_ip": has_ip}),
+        Detail::PowerExit { deepest, last, reason } => {
+            json!({"deepest": deepest, "last": last, "reason": reason})
+        }
     }
 }
 
