@@ -80,10 +80,11 @@ pub struct Draft<'a> {
 pub(super) fn read(name: &str, file: &Bytes, diagnostics: &Diagnostics) -> Result<(Header, Part)> {
     ensure!(!file.is_empty(), "{name} is empty");
     let Some(order) = byte_order(file) else {
-        bail!(
-            "{name} is not a perf.data file: it does not start with PERFILE2\n  \
-             for a raw PT or BTS dump, run: ptdec decode {name}"
-        );
+        let advice = match file.starts_with(b"perf.data\0") {
+            true => "it looks like a bundle, which must be given as a file",
+            false => "a raw PT or BTS dump is for `ptdec decode`",
+        };
+        bail!("{name} is not a perf.data file: it does not start with PERFILE2\n  {advice}");
     };
     let features = Features { order, ..Features::default() };
     let mut draft = Draft {

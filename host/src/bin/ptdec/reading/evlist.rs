@@ -8,6 +8,7 @@ use ptdec::trace::recorded::{Itrace, ItraceFlags, Kind};
 use crate::{Context, Jobs};
 
 #[derive(clap::Args)]
+#[command(mut_arg("shard", |shard| shard.hide(true)))]
 pub struct Evlist {
     #[command(flatten)]
     input: Input,

@@ -12,6 +12,8 @@ use crate::{Context, Jobs, Outcome};
 pub struct Arguments {
     #[command(flatten)]
     input: Input,
+    #[command(flatten)]
+    jobs: Jobs,
     /// The new recording; it may be the input, which is then kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
@@ -29,13 +31,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, Context { diagnostics, .. }: &Context) -> Outcome {
-    let Arguments { ref input, ref output, build_ids, itrace, strip } = *arguments;
+    let Arguments { ref input, jobs, ref output, build_ids, itrace, strip } = *arguments;
     let recording = Recording::open(input, diagnostics)?;
     let injection = Injection { output, build_ids, strip };
     match itrace {
-        Some(itrace) => {
-            injection.synthesize(recording, itrace, Jobs::default().count(), diagnostics)
-        }
+        Some(itrace) => injection.synthesize(recording, itrace, jobs.count(), diagnostics),
         None => injection.copy(&recording, diagnostics),
     }
     .and(Ok(0))
