@@ -65,11 +65,10 @@ impl<'a> Replay<'a> {
             if fields.fill(&stored.record, &event.attr).is_err() {
                 break;
             }
-            // The halves of the task were stored apart, and one load of both would stall.
             let (task, time) = (&fields.task, event.has(SampleFormat::TIME).then_some(fields.time));
             let slot = &mut recent[task.tid as usize % RECENT_THREADS];
             if slot.as_ref().is_none_or(|(known, _)| known != task) {
-                *slot = self.machine.known_scope(*task).map(|scope| (*task, scope));
+                *slot = recall(&self.machine, task);
             }
             let Some((_, scope)) = slot else { break };
             self.totals.samples[event.index] += 1;
@@ -165,6 +164,13 @@ impl<'a> Replay<'a> {
         }
         Replayed { machine: self.machine, totals: self.totals }
     }
+}
+
+/// The halves of `task` were just stored apart. Inlined, this has them loaded as one for every sample,
+/// which stalls.
+#[inline(never)]
+fn recall<'a>(machine: &'a Machine, task: &Task) -> Option<(Task, Scope<'a>)> {
+    machine.known_scope(*task).map(|scope| (*task, scope))
 }
 
 #[inline(always)]

@@ -85,6 +85,9 @@ fn glance(header: &Header, bytes: &[u8]) -> Glance {
 /// Delivers the records up to the time `limit`; of equal times, those of earlier `runs` first.
 /// Each run is left at its next record, or with a time that no record has.
 pub fn merge(header: &Header, runs: &mut [Run], limit: u64, outlet: &mut Outlet<'_>) -> Result<()> {
+    if let [run] = runs {
+        return deliver(header, run, limit, outlet);
+    }
     let cursors = runs.iter().map(|run| {
         let (bytes, ticket) = (&run.bytes[..], Ticket::default());
         let current = glance(header, &bytes[run.at..]);
@@ -98,17 +101,43 @@ pub fn merge(header: &Header, runs: &mut [Run], limit: u64, outlet: &mut Outlet<
         let cursor = &mut cursors[place];
         let Cursor { run, at, current: Glance { size, .. }, next, .. } = *cursor;
         (time, place) = tournament.replace(place, next.time);
-        outlet.add((&run.bytes, run.offset), &mut cursor.ticket, (at, size))?;
-        cursor.at += size;
-        if cursor.at % RELEASE_STEP < size {
-            outlet.release(run.bytes.part(&cursor.bytes[cursor.at - RELEASE_STEP..cursor.at]));
-        }
+        cursor.at = pass(run, &mut cursor.ticket, (at, size), outlet)?;
         (cursor.current, cursor.next) =
             (next, glance(header, &cursor.bytes[cursor.at + next.size..]));
     }
     let ends: Vec<_> = cursors.into_iter().map(|cursor| (cursor.current.time, cursor.at)).collect();
     runs.iter_mut().zip(ends).for_each(|(run, end)| (run.time, run.at) = end);
     Ok(())
+}
+
+/// What [`merge`] does, for one run.
+#[inline(never)]
+fn deliver(header: &Header, run: &mut Run, limit: u64, outlet: &mut Outlet<'_>) -> Result<()> {
+    let (bytes, mut at, mut ticket) = (&run.bytes[..], run.at, Ticket::default());
+    loop {
+        let Glance { time, size } = glance(header, &bytes[at..]);
+        if time > limit.min(ENDED - 1) {
+            (run.time, run.at) = (time, at);
+            return Ok(());
+        }
+        at = pass(run, &mut ticket, (at, size), outlet)?;
+    }
+}
+
+/// Delivers one record, and returns where the next is.
+#[inline(always)]
+fn pass(
+    run: &Run,
+    ticket: &mut Ticket,
+    (at, size): (usize, usize),
+    outlet: &mut Outlet<'_>,
+) -> Result<usize> {
+    outlet.add((&run.bytes, run.offset), ticket, (at, size))?;
+    let end = at + size;
+    if end % RELEASE_STEP < size {
+        outlet.release(run.bytes.part(&run.bytes[end - RELEASE_STEP..end]));
+    }
+    Ok(end)
 }
 
 #[cfg(test)]
