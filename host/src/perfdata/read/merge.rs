@@ -85,9 +85,18 @@ fn glance(header: &Header, bytes: &[u8]) -> Glance {
 /// Delivers the records up to the time `limit`; of equal times, those of earlier `runs` first.
 /// Each run is left at its next record, or with a time that no record has.
 pub fn merge(header: &Header, runs: &mut [Run], limit: u64, outlet: &mut Outlet<'_>) -> Result<()> {
-    if let [run] = runs {
-        return deliver(header, run, limit, outlet);
+    match runs {
+        [run] => deliver(header, run, limit, outlet),
+        _ => interleave(header, runs, limit, outlet),
     }
+}
+
+fn interleave(
+    header: &Header,
+    runs: &mut [Run],
+    limit: u64,
+    outlet: &mut Outlet<'_>,
+) -> Result<()> {
     let cursors = runs.iter().map(|run| {
         let (bytes, ticket) = (&run.bytes[..], Ticket::default());
         let current = glance(header, &bytes[run.at..]);
@@ -110,7 +119,7 @@ pub fn merge(header: &Header, runs: &mut [Run], limit: u64, outlet: &mut Outlet<
     Ok(())
 }
 
-/// What [`merge`] does, for one run.
+/// What [`interleave`] does, for one run.
 #[inline(never)]
 fn deliver(header: &Header, run: &mut Run, limit: u64, outlet: &mut Outlet<'_>) -> Result<()> {
     let (bytes, mut at, mut ticket) = (&run.bytes[..], run.at, Ticket::default());
@@ -142,7 +151,62 @@ fn pass(
 
 #[cfg(test)]
 mod tests {
+    use ptdec_core::perf::{Attr, ByteOrder, Sample, SampleFormat};
+
     use super::*;
+    use crate::diagnostics::Diagnostics;
+    use crate::perfdata::read::Reader;
+    use crate::perfdata::read::batch::Batch;
+    use crate::perfdata::write::{Description, Destination, EventDescription, Writer};
+
+    fn header(attr: Attr) -> Header {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("perf.data");
+        let event = EventDescription { name: "cpu-clock".into(), attr, ids: vec![1] };
+        let writer =
+            Writer::create(Destination::open(&path).unwrap(), Description::new(vec![event]), None);
+        writer.unwrap().finish().unwrap();
+        Reader::open(&path, &Diagnostics::silent()).unwrap().header
+    }
+
+    #[test]
+    fn a_lone_run_is_delivered_as_the_tournament_would() {
+        let mut attr = Attr::new(Attr::SOFTWARE, 0);
+        attr.sample_type = SampleFormat::TIME;
+        let (header, mut bytes, mut sample) = (header(attr), Vec::new(), Sample::default());
+        for time in [1, 3, 3, 4, 9] {
+            sample.time = time;
+            sample.encode(&attr, ByteOrder::NATIVE, &mut bytes).unwrap();
+        }
+        let outcome = |length: usize, limit, is_fast| {
+            let mut offsets = Vec::new();
+            let mut take = |batch: &mut Batch| {
+                let records = batch.records(header.order);
+                offsets.extend((0..records.len()).map(|index| records.get(index).unwrap().offset));
+                batch.clear();
+                Ok(())
+            };
+            let mut outlet = Outlet::new(&mut take);
+            let bytes = bytes[..length].to_vec().into();
+            let mut runs =
+                [Run { time: 1, number: 0, offset: 100, at: 0, bytes, has_only_samples: true }];
+            // The second round goes on from where the first has left the run.
+            for limit in [limit / 2, limit] {
+                match is_fast {
+                    true => deliver(&header, &mut runs[0], limit, &mut outlet).unwrap(),
+                    false => interleave(&header, &mut runs, limit, &mut outlet).unwrap(),
+                }
+            }
+            outlet.flush().unwrap();
+            (offsets, runs[0].time, runs[0].at)
+        };
+        assert_eq!(outcome(bytes.len(), 3, true), (vec![100, 116, 132], 4, 48));
+        for length in 0..=bytes.len() {
+            for limit in (0..=10).chain([u64::MAX]) {
+                assert_eq!(outcome(length, limit, true), outcome(length, limit, false));
+            }
+        }
+    }
 
     #[test]
     fn the_tournament_agrees_with_a_search_for_any_number_of_runs() {

@@ -40,13 +40,13 @@ pub struct Run {
     /// Of the next record.
     pub time: u64,
     /// Breaks ties: runs are numbered in file order.
-    number: u64,
+    pub number: u64,
     /// Of the first byte.
     pub offset: u64,
     /// Where the next record is.
     pub at: usize,
     pub bytes: Bytes,
-    has_only_samples: bool,
+    pub has_only_samples: bool,
 }
 
 impl Ord for Run {
